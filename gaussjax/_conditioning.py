@@ -1,0 +1,130 @@
+"""Conditioning a Gaussian on an observation: the algebra under every model.
+
+With C the covariance of the observation, r its residual and k the covariance of a target
+with it, the target's mean moves by kᵀC⁻¹r and its variance falls by kᵀC⁻¹k (PRML 2.81, 2.82).
+
+The mask rule lives here too. An unobserved entry becomes an independent standard normal with
+residual zero, which changes no result and keeps every shape fixed. Everything in this module
+works on one batch member.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Self, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from gaussjax._checks import poison
+from gaussjax._linalg import (
+    Cholesky,
+    Entries,
+    Triangle,
+    add_up,
+    all_finite,
+    assemble,
+    inner,
+    log_det_and_quadratic,
+    total,
+    with_diagonal,
+)
+from gaussjax._pytree import Pytree
+
+Mask: TypeAlias = Array | None
+DensityTerms: TypeAlias = tuple[Array, Array, Array | int]
+"""ln|C|, rᵀC⁻¹r and the dimension."""
+
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def hide(values: Array, observed: Mask, fill: Array | float = 0) -> Array:
+    """Replace the unobserved entries along the last axis, so that they touch nothing."""
+    return values if observed is None else jnp.where(observed, values, fill)
+
+
+def residual(x: Array, mean: Array, observed: Mask = None) -> Array:
+    """x - mean: zero where unobserved, and all NaN unless finite."""
+    difference = hide(x, observed) - hide(mean, observed)
+    return poison(difference, all_finite(difference))
+
+
+def count_observed(size: int, observed: Mask) -> Array | int:
+    return size if observed is None else total(observed.astype(jnp.int32))
+
+
+def masked_covariance(
+    entries: Entries, size: int, observed: Mask, unroll: bool = False
+) -> Triangle:
+    if observed is None:
+        return assemble(entries, size, unroll)
+
+    def masked(rows: slice, columns: slice) -> Array:
+        block = entries(rows, columns)
+        identity = with_diagonal(jnp.zeros_like(block), rows, columns, jnp.ones(size, block.dtype))
+        return jnp.where(observed[rows, None] & observed[columns], block, identity)
+
+    return assemble(masked, size, unroll)
+
+
+def log_density(log_det: Array, quadratic: Array, count: Array | int) -> Array:
+    """ln N(r | 0, C) from its `DensityTerms`."""
+    return -(log_det + quadratic + LOG_TWO_PI * jnp.asarray(count, log_det.dtype)) / 2
+
+
+def density_terms(
+    entries: Entries, scale: Array, x: Array, mean: Array, observed: Mask
+) -> DensityTerms:
+    """The terms of ln N(x | mean, C) over the observed entries. `scale` is as for `Cholesky.of`."""
+    covariance = masked_covariance(entries, len(scale), observed)
+    terms = log_det_and_quadratic(
+        covariance, hide(scale, observed, 1), hide(x, observed), hide(mean, observed)
+    )
+    return *terms, count_observed(len(scale), observed)
+
+
+class Observation(Pytree):
+    """The factorised covariance C of what was observed. It serves any residual and target."""
+
+    factor: Cholesky
+    observed: Mask
+
+    @classmethod
+    def of(
+        cls, entries: Entries, scale: Array, observed: Mask = None, unroll: bool = False
+    ) -> Self:
+        """Factorise C over the observed entries. `scale` is as for `Cholesky.of`."""
+        covariance = masked_covariance(entries, len(scale), observed, unroll)
+        return cls(Cholesky.of(covariance, hide(scale, observed, 1)), observed)
+
+    def laid_out(self, unroll: bool) -> Self:
+        """See `Cholesky.laid_out`."""
+        return type(self)(self.factor.laid_out(unroll), self.observed)
+
+    def weights(self, residual: Array) -> Array:
+        """C⁻¹r for each r in `residual`, zero where unobserved."""
+        return self.factor.solve(self._seen(residual))
+
+    def moments(self, cross: Callable[[slice], Array], weights: Array) -> tuple[Array, Array]:
+        """kᵀC⁻¹r and kᵀC⁻¹k for each row k of `cross`. The first alone costs O(n) apiece."""
+        parts = self.factor.evaluate(self._seen(cross))
+        return add_up(map(inner, self.factor.parts(weights), parts)), self.factor.quadratic(parts)
+
+    def remaining_covariance(
+        self, prior: Array, cross: Array, prior_scale: Array, scale: Array
+    ) -> tuple[Array, Array]:
+        """`prior` - K C⁻¹ Kᵀ for `cross` K, and the scale of its rounding errors.
+
+        Those of the targets (`prior_scale`) and of C (`scale`) add, the latter through the slope.
+        """
+        whitened = self.factor.whiten(self._seen(cross))
+        slope = self.factor.unwhiten(whitened)
+        return prior - inner(whitened, whitened), prior_scale + inner(
+            slope**2, hide(scale, self.observed)
+        )
+
+    def _seen(self, rows: Array | Callable[[slice], Array]) -> Callable[[slice], Array]:
+        def columns(span: slice) -> Array:
+            block = rows(span) if callable(rows) else rows[..., span]
+            return block if self.observed is None else hide(block, self.observed[span])
+
+        return columns

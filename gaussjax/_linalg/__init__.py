@@ -1,0 +1,43 @@
+"""The only factorisations, solves and matrix products, and all that knows the platform."""
+
+from gaussjax._linalg.cholesky import (
+    Cholesky,
+    Entries,
+    Rows,
+    Triangle,
+    assemble,
+    rounding_level,
+    tuned_for_batches,
+    with_diagonal,
+)
+from gaussjax._linalg.chunks import any_member, few_at_a_time, map_rows
+from gaussjax._linalg.dense import solve
+from gaussjax._linalg.densities import log_det_and_quadratic
+from gaussjax._linalg.distances import squared_distances
+from gaussjax._linalg.elimination import eliminate
+from gaussjax._linalg.memory import check_fits
+from gaussjax._linalg.products import (
+    UNROLL,
+    add_up,
+    all_finite,
+    diagonal,
+    dot,
+    inner,
+    matmul,
+    submatrix,
+    symmetrised,
+    take,
+    total,
+)
+from gaussjax._linalg.qr import orthogonalise
+from gaussjax._linalg.semidefinite import (
+    RANK_MARGIN,
+    Root,
+    agree,
+    colour,
+    is_semidefinite,
+    negative_tolerance,
+    symmetric_entries,
+    symmetric_part,
+    units_of,
+)

@@ -1,0 +1,176 @@
+"""Working in pieces, to bound memory and stay in cache."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from gaussjax._linalg.products import UNROLL
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+# Entries of a working array: within a CPU's cache, and enough to fill an accelerator.
+CPU_ENTRIES = 2**18
+ACCELERATOR_ENTRIES = 2**26
+
+# From this many members, a batch repays the compilation of unrolled code.
+LARGE_BATCH = 1024
+
+# Fewer rows than this leave matrix products short of their full rate.
+MIN_ROWS = 512
+
+
+def map_chunks(function: Callable[..., T], most: int, *arrays: Any) -> T:
+    """Apply a row-by-row `function` to at most `most` leading rows of `arrays` at a time."""
+    length = len(jax.tree.leaves(arrays)[0])
+    if length <= most:
+        return function(*arrays)
+    count = -(-length // most)
+    size = -(-length // count)
+
+    @jax.jit
+    def piece(start: Array) -> T:
+        slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
+        # Fused into their consumers, the slices would keep those from vectorising.
+        return function(*lax.optimization_barrier(slices))
+
+    def write(results: T, start: Array) -> tuple[T, None]:
+        update = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(update, results, jax.checkpoint(piece, prevent_cse=False)(start)), None
+
+    # The last piece overlaps the one before, so all have one shape and nothing is padded.
+    starts = jnp.minimum(jnp.arange(count) * size, length - size)
+    shapes = jax.eval_shape(piece, starts[0])
+    empty = jax.tree.map(lambda x: jnp.zeros((length, *x.shape[1:]), x.dtype), shapes)
+    return lax.scan(write, empty, starts)[0]
+
+
+def map_rows(function: Callable[[Array], T], rows: Array, width: int) -> T:
+    """Apply a row-by-row `function` that works on `width` numbers a row, in bounded memory."""
+
+    def within(entries: int) -> Callable[[Array], T]:
+        return functools.partial(map_chunks, function, max(MIN_ROWS, entries // max(width, 1)))
+
+    if len(rows) <= MIN_ROWS or len(rows) * width <= CPU_ENTRIES:
+        return function(rows)
+    return lax.platform_dependent(
+        rows, cpu=within(CPU_ENTRIES), default=within(ACCELERATOR_ENTRIES)
+    )
+
+
+def _map_members(
+    function: Callable[..., T], args: Any, batched: Any, most: int, out_axes: Any = 0
+) -> T:
+    """`vmap` over the `batched` leaves of `args`, on a CPU at most `most` members at a time."""
+    leaves, structure = jax.tree.flatten(tuple(args))
+    flags = jax.tree.leaves(batched)
+
+    @functools.partial(jax.vmap, out_axes=out_axes)
+    def members(*varying: Array) -> T:
+        supply = iter(varying)
+        merged = [next(supply) if flag else x for x, flag in zip(leaves, flags, strict=True)]
+        return function(*jax.tree.unflatten(structure, merged))
+
+    varying = list(itertools.compress(leaves, flags))
+    if len(varying[0]) <= most:
+        return members(*varying)
+    return lax.platform_dependent(
+        *varying, cpu=functools.partial(map_chunks, members, most), default=members
+    )
+
+
+def _varying_with(inputs: Any, results: T) -> T:
+    """`results` unchanged, but batched by every `vmap` that batches one of the `inputs`."""
+    never = functools.reduce(
+        jnp.logical_or, (jnp.ravel(x)[:0].any() for x in jax.tree.leaves(inputs))
+    )
+    return jax.tree.map(lambda x: jnp.where(never, x, x), results)
+
+
+def for_many_points(
+    plain: Callable[..., Array],
+    prepare: Callable[..., Any],
+    prepared: Callable[..., Array],
+    fixed: Any,
+    *vectors: Array,
+) -> Array:
+    """`plain(fixed, *vectors)`, unless an enclosing `vmap` brings many vectors for one `fixed`.
+
+    Then `prepared(prepare(fixed, size, dtype), *vectors)` runs on a few at a time.
+    This function has no derivatives.
+    """
+    size, dtype = len(vectors[0]), vectors[0].dtype
+    call = custom_vmap(plain)
+
+    @call.def_vmap
+    def rule(count: int, batched: list[Any], fixed: Any, *vectors: Array) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(batched[0])) or count < max(LARGE_BATCH, 4 * size) or size == 0:
+            return _map_members(plain, (fixed, *vectors), batched, count), True
+        most = count if size <= UNROLL else max(MIN_ROWS, CPU_ENTRIES // size)
+        args = prepare(fixed, size, dtype), *vectors
+        return _map_members(prepared, args, (False, *batched[1:]), most), True
+
+    return call(fixed, *vectors)
+
+
+def few_at_a_time(
+    function: Callable[[Any, Any], tuple[S, T]],
+    shared: Any,
+    own: Any,
+    entries: int,
+    unrolled: Callable[[Any, Any], tuple[S, T]] | None = None,
+) -> tuple[S, T]:
+    """Call `function(shared, own)`, which works on arrays of about `entries` numbers.
+
+    Where an enclosing `vmap` varies `shared`, a CPU takes as many members at a time as its
+    cache holds, and a large batch runs the equivalent `unrolled` instead. The first result must
+    depend on `shared` alone. Derivatives are those of the plain call.
+    """
+    # A user's function may close over traced values, which a custom rule must see as arguments.
+    converted, hoisted = jax.closure_convert(function, shared, own)
+    plain = jax.jit(lambda first, own: converted(first[0], own, *first[1]))
+    chunked = custom_vmap(plain)
+
+    @chunked.def_vmap
+    def rule(count: int, batched: list[Any], *args: Any) -> tuple[tuple[S, T], Any]:
+        shared_varies = any(jax.tree.leaves(batched[0]))
+        fast = unrolled if shared_varies and count >= LARGE_BATCH and not hoisted else None
+
+        def member(first: Any, own: Any) -> tuple[S, T]:
+            return fast(first[0], own) if fast else plain(first, own)
+
+        most = max(1, CPU_ENTRIES // max(1, entries)) if shared_varies and not fast else count
+        results = _map_members(
+            member, args, batched, most, out_axes=(0 if shared_varies else None, 0)
+        )
+        return results, jax.tree.broadcast((shared_varies, True), results)
+
+    differentiable = jax.custom_jvp(chunked)
+
+    @differentiable.defjvp
+    def plain_jvp(primals: Any, tangents: Any) -> Any:
+        (first, second), result_tangents = jax.jvp(plain, primals, tangents)
+        # JAX needs a rule's results to vary along the same `vmap`s as the function's.
+        return (_varying_with(primals[0], first), _varying_with(primals, second)), result_tangents
+
+    return differentiable((shared, hoisted), own)
+
+
+@custom_vmap
+def any_member(flag: Array) -> Array:
+    """Whether `flag` holds anywhere in the enclosing `vmap`s.
+
+    A `cond` on it stays a branch, where one on `flag` would run both sides for everyone.
+    """
+    return flag
+
+
+@any_member.def_vmap
+def _any_member_vmap(_: int, __: Any, flags: Array) -> tuple[Array, bool]:
+    return any_member(flags.any(0)), False

@@ -1,0 +1,71 @@
+"""Matrix products, sums and selections, written out when they are short."""
+
+import functools
+import operator
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+UNROLL = 8
+"""Up to this size, loops over a matrix are written out, and vectorise over the batch."""
+
+
+def add_up(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def total(x: Array) -> Array:
+    """The sum over the last axis. Written out when short, it fuses with what computes `x`."""
+    if 0 < x.shape[-1] <= UNROLL:
+        return add_up(x[..., k] for k in range(x.shape[-1]))
+    return x.sum(-1)
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Σₖ a[..., k] b[..., k] for matching rows."""
+    if 0 < a.shape[-1] <= UNROLL:
+        return add_up(a[..., k] * b[..., k] for k in range(a.shape[-1]))
+    return total(a * b)
+
+
+def all_finite(values: Array) -> Array:
+    """Whether everything along the last axis is finite."""
+    return jnp.isfinite(dot(lax.stop_gradient(values), jnp.zeros(values.shape[-1], values.dtype)))
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Σₖ a[..., k] b[..., k] for all pairs of rows, as `numpy.inner`, in full precision."""
+    size = a.shape[-1]
+    if 0 < size <= UNROLL and min(a.size, b.size) <= size * UNROLL:
+        left = a.reshape(a.shape[:-1] + (1,) * (b.ndim - 1) + (size,))
+        return add_up(left[..., k] * b[..., k] for k in range(size))
+    return jnp.inner(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` for rows `a` of shape (..., k) and a matrix `b`, in full precision."""
+    return inner(a, b.T)
+
+
+def submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
+    """`matrix[rows][:, columns]` for index arrays, which must be in range."""
+    if 0 < len(rows) * len(columns) <= UNROLL**2 and len(matrix) <= 2 * UNROLL:
+        # Slices of a batch fuse with their consumers, where a gather would be written out.
+        entries = [lax.dynamic_slice(matrix, (i, j), (1, 1))[0, 0] for i in rows for j in columns]
+        return jnp.stack(entries).reshape(len(rows), len(columns))
+    return take(take(matrix, rows), columns, axis=1)
+
+
+def take(values: Array, indices: Array, axis: int = 0) -> Array:
+    """Select along `axis` by indices that are known to be in range."""
+    return jnp.take(values, indices, axis, mode="clip")
+
+
+def symmetrised(matrix: Array) -> Array:
+    return matrix / 2 + matrix.T / 2
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal, by a strided slice, which fuses where a gather would not."""
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))

@@ -1,0 +1,285 @@
+"""The immutable pytree base of every distribution, kernel and model."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gaussjax._checks import Domain, as_floats, cast, check_domain
+
+T = TypeVar("T")
+
+
+def field(
+    domain: Domain | None = None,
+    *,
+    rank: int | None = None,
+    max_rank: int | None = None,
+    default: Any = dataclasses.MISSING,
+) -> Any:
+    """Declare an array parameter of a `Pytree`.
+
+    Args:
+        domain: The values allowed, such as `POSITIVE`. Others raise, or give NaN under a trace.
+        rank: The number of axes of one object's value; further leading axes are batch axes.
+            Without it, all the axes given to the constructor belong to one object.
+        max_rank: The most axes accepted, where `rank` is not given.
+        default: The default value.
+
+    >>> class Decay(gj.Pytree):
+    ...     rate: jax.Array = gj.field(gj.POSITIVE, rank=0, default=1.0)
+    >>> Decay([1, 2, 3]).batch_shape
+    (3,)
+    """
+    metadata = {"domain": domain, "rank": rank, "max_rank": max_rank}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a hashable field that is no array; each new value compiles anew.
+
+    >>> class Power(gj.Pytree):
+    ...     degree: int = gj.static(default=2)
+    >>> jax.tree.leaves(Power())
+    []
+    """
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+class Pytree:
+    """A frozen dataclass that passes through every JAX transformation.
+
+    The constructor converts and validates the fields and pads them to one batch rank.
+    Unflattening skips all that, since JAX rebuilds objects around arbitrary leaves. Only each
+    leaf's rank within one object is recorded, so the batch shape follows the arrays.
+
+    >>> class Line(gj.Pytree):
+    ...     slope: jax.Array
+    ...     def __call__(self, x):
+    ...         return self.slope @ x
+    >>> lines = jax.vmap(Line)(jnp.ones((5, 2)))
+    >>> lines, lines.batch_shape
+    (Line(slope=f64[5,2]), (5,))
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    _leaf_names: ClassVar[tuple[str, ...]]
+    _static_names: ClassVar[tuple[str, ...]]
+
+    if TYPE_CHECKING:  # The generated constructors take anything that converts to the fields.
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)  # type: ignore[call-overload]
+        fields = dataclasses.fields(cls)
+        cls._leaf_names = tuple(f.name for f in fields if "static" not in f.metadata)
+        cls._static_names = (*(f.name for f in fields if "static" in f.metadata), "_ranks")
+        jax.tree_util.register_pytree_with_keys(
+            cls, cls._flatten_with_keys, cls._unflatten, cls._flatten
+        )
+
+    def __post_init__(self) -> None:
+        # Set by `replace`, whose values carry the object's batch axes.
+        batch_rank = vars(self).pop("_batch_rank", 0)
+        ranks: list[int] = []
+        for name in self._leaf_names:
+            spec = self.__dataclass_fields__[name].metadata
+            value = _converted(name, getattr(self, name), spec.get("domain"))
+            self._set(**{name: value})
+            for part in jax.tree.leaves(value, is_leaf=_is_pytree):
+                ranks += _part_ranks(self, name, part, spec, batch_rank)
+        self._set(_ranks=tuple(ranks))
+        self._pad()
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def _pad(self) -> None:
+        leaves, structure = jax.tree.flatten(self)
+        batch_rank = len(self.batch_shape)
+        missing = [
+            batch_rank + r - np.ndim(x) for x, r in zip(leaves, leaf_ranks(self), strict=True)
+        ]
+        if any(missing):
+            padded = [jnp.expand_dims(x, range(k)) for x, k in zip(leaves, missing, strict=True)]
+            self._set(**vars(jax.tree.unflatten(structure, padded)))
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        values = vars(self)
+        return [values[n] for n in self._leaf_names], tuple([values[n] for n in self._static_names])
+
+    def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children, statics = self._flatten()
+        keys = map(jax.tree_util.GetAttrKey, self._leaf_names)
+        return list(zip(keys, children, strict=True)), statics
+
+    @classmethod
+    def _unflatten(cls, statics: tuple[Any, ...], children: Any) -> Self:
+        self = object.__new__(cls)
+        vars(self).update(
+            zip(cls._leaf_names + cls._static_names, (*children, *statics), strict=True)
+        )
+        return self
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the arrays, broadcast together."""
+        shapes = batch_shapes(jax.tree.leaves(self), leaf_ranks(self))
+        try:
+            return np.broadcast_shapes(*set(shapes))
+        except ValueError:
+            raise ValueError(
+                f"The batch (leading) axes of {self!r} must broadcast together, got "
+                f"{sorted(set(shapes))}. Give each part the same batch shape, or none."
+            ) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed.
+
+        >>> gj.kernels.RBF(lengthscale=2.0).replace(variance=3.0)
+        RBF(lengthscale=2, variance=3)
+        """
+        if unknown := changes.keys() - self.__dataclass_fields__.keys():
+            raise ValueError(
+                f"{type(self).__name__} has no field {sorted(unknown)}; "
+                f"its fields are {list(self.__dataclass_fields__)}."
+            )
+        changed = copy.copy(self)
+        changed._set(**changes, _batch_rank=len(self.batch_shape))
+        changed.__post_init__()
+        return changed
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{f.name}={_describe(getattr(self, f.name))}"
+            for f in dataclasses.fields(self)
+            if getattr(self, f.name) is not None and not f.name.startswith("_")
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def leaf_ranks(tree: Pytree) -> tuple[int, ...]:
+    """For each leaf, how many trailing axes belong to one batch member."""
+    return vars(tree)["_ranks"]
+
+
+def batch_shapes(leaves: list[Any], ranks: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [np.shape(x)[: np.ndim(x) - rank] for x, rank in zip(leaves, ranks, strict=True)]
+
+
+def astype(tree: T, dtype: np.dtype) -> T:
+    """`tree` with its floating-point leaves in `dtype`."""
+
+    def convert(leaf: Any) -> Any:
+        leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
+        return cast(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(convert, tree)
+
+
+def parameters(tree: Any, path: str = "") -> Iterator[tuple[str, Any, Domain]]:
+    """The path, value and domain of every parameter in `tree` that declares a domain."""
+    for keys, node in jax.tree.leaves_with_path(tree, is_leaf=_is_pytree):
+        if not isinstance(node, Pytree):
+            continue
+        prefix = path + "".join(jax.tree_util.keystr((k,), simple=True) + "." for k in keys)
+        for name in node._leaf_names:
+            value, domain = (
+                getattr(node, name),
+                node.__dataclass_fields__[name].metadata.get("domain"),
+            )
+            if domain is not None and isinstance(value, Array | np.ndarray | float):
+                yield prefix + name, value, domain
+            else:
+                yield from parameters(value, f"{prefix}{name}.")
+
+
+def in_domain(*trees: Any) -> Array:
+    """Whether every parameter of these unbatched objects lies in its domain."""
+    flags = (jnp.all(domain.contains(value)) for _, value, domain in parameters(trees))
+    return functools.reduce(jnp.logical_and, flags, jnp.array(True))
+
+
+def check_parameters(tree: Pytree) -> None:
+    """Repeat the constructor's checks, which `tree.map` and optimisers go around."""
+    for path, value, domain in parameters(tree):
+        check_domain(path, value, domain)
+
+
+def _is_pytree(value: object) -> bool:
+    return isinstance(value, Pytree)
+
+
+def _converted(name: str, value: Any, domain: Domain | None) -> Any:
+    """Numbers become a checked floating-point array; nested objects pass through."""
+    if callable(value) or isinstance(value, Pytree):
+        return _with_array_leaves(value)
+    if domain is None:
+        leaves = jax.tree.leaves(value, is_leaf=_is_pytree)
+        is_numbers = isinstance(value, list | float | int) and all(map(np.isscalar, leaves))
+        if not is_numbers and not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+            return value
+    numbers = as_floats(name, value)
+    if domain is not None:
+        check_domain(name, numbers, domain)
+    if isinstance(numbers, Array):
+        return numbers
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(numbers.copy())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rebuilt:
+    """Calls a pytree whose non-array leaves, such as functions, are held here."""
+
+    structure: Any
+    constants: tuple[Any, ...]
+
+    def __call__(self, arrays: tuple[Any, ...], *args: Any) -> Any:
+        leaves = [c if a is None else a for a, c in zip(arrays, self.constants, strict=True)]
+        return self.structure.unflatten(leaves)(*args)
+
+
+def _with_array_leaves(value: Any) -> Any:
+    """Let a plain function, or a network that holds some, cross `jit`."""
+    if isinstance(value, Pytree):
+        return value
+    leaves, structure = jax.tree.flatten(value)
+    arrays = [x if isinstance(x, Array | np.ndarray | np.generic | float) else None for x in leaves]
+    if all(x is not None for x in arrays):
+        return value
+    constants = tuple(x if a is None else None for x, a in zip(leaves, arrays, strict=True))
+    return jax.tree_util.Partial(_Rebuilt(structure, constants), tuple(arrays))
+
+
+def _part_ranks(owner: Pytree, name: str, part: Any, spec: Any, batch_rank: int) -> tuple[int, ...]:
+    if isinstance(part, Pytree):
+        return leaf_ranks(part)
+    rank, max_rank = spec.get("rank"), spec.get("max_rank")
+    if rank is None or callable(getattr(owner, name)):
+        rank = max(np.ndim(part) - batch_rank, 0)
+    if np.ndim(part) < rank:
+        raise ValueError(f"{name} must have at least {rank} axes, got shape {np.shape(part)}.")
+    if max_rank is not None and rank > max_rank:
+        raise ValueError(
+            f"{name} must be a scalar{' or a vector' * max_rank}, got shape {np.shape(part)}. "
+            f"For a batch, use jax.vmap({type(owner).__name__}) or stack several with jax.tree.map."
+        )
+    return (rank,)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_describe, value))})"
+    if not isinstance(value, Array | np.ndarray):
+        return repr(value)
+    if value.ndim == 0 and not isinstance(value, jax.core.Tracer):
+        return f"{value.item():g}"
+    return f"{value.dtype.kind}{8 * value.dtype.itemsize}[{','.join(map(str, value.shape))}]"

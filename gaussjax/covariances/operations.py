@@ -1,0 +1,146 @@
+"""Operations on two covariances at once, which keep a structure wherever they can."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from gaussjax._checks import poison
+from gaussjax._conditioning import DensityTerms, Mask, residual
+from gaussjax._linalg import inner, matmul, symmetrised
+from gaussjax._pytree import in_domain
+from gaussjax.covariances.base import Covariance
+from gaussjax.covariances.diagonal import Diagonal, Independent, Isotropic
+from gaussjax.covariances.full import Full
+from gaussjax.covariances.low_rank import Latent, LowRank
+from gaussjax.covariances.precision import Precision
+from gaussjax.covariances.semidefinite import Semidefinite
+
+
+def _dense_type(*covariances: Covariance | None) -> type[Full]:
+    return Semidefinite if any(isinstance(c, Semidefinite) for c in covariances) else Full
+
+
+def _is_tall(prior: Covariance, matrix: Array, noise: Covariance | None) -> bool:
+    """Whether A Σ Aᵀ + R is better held as a `LowRank`."""
+    independent = noise is None or isinstance(noise, Independent)
+    return independent and len(matrix) > prior.dim and not isinstance(prior, Semidefinite)
+
+
+def _root(covariance: Covariance, dtype: jnp.dtype) -> Array:
+    """Rows R, of shape (d, d), with RᵀR = Σ."""
+    if covariance._noise_size != covariance.dim:
+        covariance = Full(poison(covariance._dense(), in_domain(covariance)))
+    return covariance._colour(jnp.eye(covariance.dim, dtype=dtype))
+
+
+def _low_rank_image(root: Array, matrix: Array, noise: Covariance | None) -> LowRank:
+    return LowRank(
+        inner(matrix, root), jnp.zeros_like(matrix[:, 0]) if noise is None else noise._variances()
+    )
+
+
+def _dense_image(prior: Covariance, matrix: Array, noise: Covariance | None) -> Full:
+    prior._check_dense_fits(len(matrix))
+    image = symmetrised(inner(prior._multiply(matrix), matrix))
+    magnitude = inner(prior._typical_variances(), matrix**2)
+    if noise is not None:
+        image = image + poison(noise._dense(), in_domain(noise))
+        magnitude = magnitude + noise._typical_variances()
+    return _dense_type(prior, noise)._derived(image, magnitude)
+
+
+def transformed(prior: Covariance, matrix: Array, noise: Covariance | None) -> Covariance:
+    """A Σ Aᵀ + R."""
+    if _is_tall(prior, matrix, noise):
+        return _low_rank_image(_root(prior, matrix.dtype), matrix, noise)
+    return _dense_image(prior._repaired(), matrix, None if noise is None else noise._repaired())
+
+
+def updated(
+    prior: Covariance, matrix: Array, noise: Covariance, residual: Array, observed: Mask
+) -> tuple[Covariance, Array]:
+    """The covariance of x given y = A x + e, and how far `residual` moves its mean."""
+    prior._check_dense_fits(prior.dim)
+    if _is_tall(prior, matrix, noise):
+        root = _root(prior, matrix.dtype)
+        latent = Latent(_low_rank_image(root, matrix, noise), observed)
+        rows = matmul(latent.root(), root)
+        return Full(matmul(rows.T, rows)), matmul(latent.mean(residual), root)
+
+    prior, noise = prior._repaired(), noise._repaired()
+    image, cross = _dense_image(prior, matrix, noise), prior._multiply(matrix).T
+    gain = image._observe(observed).weights(cross)
+    # Joseph's form M Σ Mᵀ + G R Gᵀ, with M = I - G A applied as a low-rank update. The second
+    # M damps the cancellation in the first, which a precise sensor makes total.
+    reduced = prior._dense() - inner(gain, cross)
+    remaining = reduced - inner(inner(reduced, matrix) - noise._multiply(gain), gain)
+
+    variances = prior._typical_variances()
+    kept = jnp.eye(prior.dim, dtype=gain.dtype) - matmul(gain, matrix)
+    survives = inner(variances, kept**2)
+    magnitude = (
+        jnp.sqrt(variances) * jnp.sqrt(survives)
+        + survives
+        + jnp.finfo(gain.dtype).eps * inner(image._scale(), gain**2)
+        + inner(noise._typical_variances(), gain**2)
+    )
+    shift = poison(inner(residual, gain), image._admits(residual, observed))
+    return _dense_type(prior, noise)._derived(symmetrised(remaining), magnitude), shift
+
+
+def product(
+    p: Covariance, p_mean: Array, q: Covariance, q_mean: Array
+) -> tuple[Covariance, Array, DensityTerms]:
+    """(P⁻¹ + Q⁻¹)⁻¹, the move from `p_mean`, and the terms of N(q_mean | p_mean, P + Q)."""
+    gap = residual(q_mean, p_mean)
+    if isinstance(p, Precision) and isinstance(q, Precision):
+        return _product_of_precisions(p, q, gap)
+    if isinstance(p, Independent | LowRank) and isinstance(q, Independent | LowRank):
+        combined, shift, summed = _product_of_low_ranks(p, q, gap)
+    else:
+        p._check_dense_fits(p.dim)
+        identity = jnp.eye(p.dim, dtype=gap.dtype)
+        (combined, shift), summed = updated(p, identity, q, gap, None), transformed(p, identity, q)
+    return combined, shift, summed._density_terms(q_mean, p_mean, None)
+
+
+def _product_of_precisions(
+    p: Precision, q: Precision, gap: Array
+) -> tuple[Covariance, Array, DensityTerms]:
+    combined = Precision(p._symmetric() + q._symmetric(), p._magnitude + q._magnitude)
+    shift = combined._multiply(inner(gap, q._symmetric()))
+    # c = p(x) q(x) / combined(x) at any x; here at the new mean.
+    (p_log_det, p_quadratic, size), (q_log_det, q_quadratic, _) = (
+        p._density_terms(shift, jnp.zeros_like(shift), None),
+        q._density_terms(shift, gap, None),
+    )
+    return (
+        combined,
+        shift,
+        (p_log_det + q_log_det - combined._terms_at_mean()[0], p_quadratic + q_quadratic, size),
+    )
+
+
+def _product_of_low_ranks(
+    p: Independent | LowRank, q: Independent | LowRank, gap: Array
+) -> tuple[Covariance, Array, Covariance]:
+    # x = Wp zp + ep and x = Wq zq + eq. Their difference tells of z, and given z the two
+    # noises combine coordinate by coordinate.
+    (p_factor, p_noise), (q_factor, q_noise) = (
+        (c.factor, c.diagonal)
+        if isinstance(c, LowRank)
+        else (jnp.zeros((c.dim, 0), gap.dtype), c._variances())
+        for c in (p, q)
+    )
+    summed = poison(p_noise + q_noise, in_domain(p, q))
+    p_share, q_share = (noise / jnp.where(summed == 0, 1, summed) for noise in (p_noise, q_noise))
+    q_share = jnp.where(summed == 0, 1, q_share)
+    noise, shift = p_noise * q_share, p_share * gap
+    if isinstance(p, Independent) and isinstance(q, Independent):
+        both_isotropic = isinstance(p, Isotropic) and isinstance(q, Isotropic)
+        combined = Isotropic(noise[:1].sum(), p.dim) if both_isotropic else Diagonal(noise)
+        valid = (summed > 0).all()
+        return poison(combined, valid), poison(shift, valid), Diagonal(summed)
+    difference = LowRank(jnp.hstack([p_factor, -q_factor]), summed)
+    blend = LowRank(jnp.hstack([q_share[:, None] * p_factor, p_share[:, None] * q_factor]), noise)
+    remaining, latent_shift = blend._given(Latent(difference, None))
+    return remaining, shift + latent_shift(gap), difference

@@ -1,0 +1,61 @@
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import close
+
+ROOT = Path(__file__).parents[1]
+
+
+def example(name):
+    return pytest.importorskip(f"examples.{name}", exc_type=ModuleNotFoundError)
+
+
+def test_mauna_loa(tmp_path):
+    forecast = example("mauna_loa").main(tmp_path)
+    assert forecast.mean[(2020 - 1958) * 48] == pytest.approx(398.56535, abs=1e-4)
+    assert (tmp_path / "mauna_loa.png").exists()
+
+
+def test_volcano(tmp_path):
+    rmse, covered = example("volcano").main(tmp_path)
+    assert rmse < 0.7
+    assert 0.9 < covered < 0.99
+
+
+def test_fill_table():
+    filled, relative_error = example("fill_table").main()
+    assert (filled.variance > 0).sum() == 44
+    assert relative_error < 0.6
+
+
+def test_learn_covariance_reaches_the_fixed_point_of_em():
+    p, x = example("learn_covariance").main()
+    mean, covariance = np.nanmean(x, 0), np.diag(np.nanvar(x, 0))
+    for _ in range(60):
+        filled, uncertainty = x.copy(), np.zeros((4, 4))
+        for row in filled:
+            gap = np.isnan(row)
+            slope = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap]).T
+            row[gap] = mean[gap] + slope @ (row - mean)[~gap]
+            uncertainty[np.ix_(gap, gap)] += (
+                covariance[gap][:, gap] - slope @ covariance[~gap][:, gap]
+            )
+        mean, covariance = filled.mean(0), np.cov(filled.T, ddof=0) + uncertainty / len(x)
+    close((p.mean, p.covariance), (mean, covariance), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_the_code_in_the_docs_runs(page, capsys):
+    """A page's Python blocks run in order, and `# -> text` states what a line prints."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    exec(compile(code, page.name, "exec"), {"__name__": "page"})
+    expected = "".join(line + "\n" for line in re.findall(r"# -> (.*)", code))
+    assert doctest.OutputChecker().check_output(
+        expected, capsys.readouterr().out, doctest.NORMALIZE_WHITESPACE
+    )
