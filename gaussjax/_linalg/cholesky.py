@@ -13,6 +13,7 @@ from jax import Array, lax
 from gaussjax._checks import poison
 from gaussjax._linalg import columns, halves
 from gaussjax._linalg.chunks import any_member, few_at_a_time
+from gaussjax._linalg.device import tuned_for_cpu
 from gaussjax._linalg.products import UNROLL, add_up, dot, total
 from gaussjax._pytree import Pytree
 
@@ -33,6 +34,10 @@ UNROLL_BATCH_UP_TO = 16
 """Large batches are unrolled up to this size, and all matrices up to `UNROLL`."""
 
 
+def _unrolls_in_batches(size: int) -> bool:
+    return UNROLL < size <= UNROLL_BATCH_UP_TO and tuned_for_cpu()
+
+
 def tuned_for_batches(
     function: Callable[[Any, Any, bool], tuple[S, T]],
     shared: Any,
@@ -46,7 +51,7 @@ def tuned_for_batches(
     """
     if size <= UNROLL:
         return function(shared, own, False)
-    unrolled = (lambda a, b: function(a, b, True)) if size <= UNROLL_BATCH_UP_TO else None
+    unrolled = (lambda a, b: function(a, b, True)) if _unrolls_in_batches(size) else None
     return few_at_a_time(
         lambda a, b: function(a, b, False), shared, own, size * max(size, width), unrolled
     )
@@ -112,13 +117,12 @@ class Cholesky(Pytree):
     def laid_out(self, unroll: bool) -> Self:
         """A small factor as `Columns` for a large batch, or else as one block. Others stay."""
         size = layout_of(self.lower).spans(self.lower)[-1].stop
-        if not UNROLL < size <= UNROLL_BATCH_UP_TO or unroll == isinstance(
-            self.lower, columns.Columns
-        ):
+        wanted = unroll and _unrolls_in_batches(size)
+        if size <= UNROLL or wanted == isinstance(self.lower, columns.Columns):
             return self
         lower = layout_of(self.lower).to_dense(self.lower, symmetric=False)
         return type(self)(
-            columns.assemble(lambda i, j: lower[i, j], size) if unroll else lower.T, self.valid
+            columns.assemble(lambda i, j: lower[i, j], size) if wanted else lower.T, self.valid
         )
 
     def evaluate(self, rows: Callable[[slice], Array]) -> list[Array]:

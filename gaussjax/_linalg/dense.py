@@ -73,9 +73,10 @@ def _cholesky_stack(matrices: Array) -> Array:
     def factorise(matrices: Array) -> Array:
         return lax.linalg.cholesky(matrices.mT, symmetrize_input=False).mT
 
+    library = functools.partial(_library_call, factorise, size**3)
     if 0 < size <= PANELS_UP_TO and count >= PANELS_FROM_COUNT:
-        return _cholesky_by_panels(matrices)
-    return _library_call(factorise, size**3, matrices)
+        return lax.platform_dependent(matrices, cpu=_cholesky_by_panels, default=library)
+    return library(matrices)
 
 
 def _cholesky_by_panels(matrices: Array) -> Array:

@@ -1,7 +1,7 @@
 """Symmetric and lower-triangular matrices stored as nested halves.
 
 Only the lower half is ever built or stored, and nearly all the arithmetic is products of
-large blocks, which XLA runs several times faster than its factorisations and solves. The
+large blocks, which a CPU runs several times faster than its factorisations and solves. The
 solves are substitutions: no inverse of a factor is applied to data.
 
 Right-hand sides are lists of parts, one array (..., width) for each diagonal block.
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gaussjax._linalg import dense
+from gaussjax._linalg.device import tuned_for_cpu
 from gaussjax._linalg.products import diagonal, dot, inner, matmul
 
 
@@ -43,7 +44,8 @@ def assemble(entries: Callable[[slice, slice], Array], size: int) -> Matrix:
         below = entries(slice(middle, stop), slice(start, middle))
         return Halves(halve(start, middle, depth - 1), below, halve(middle, stop, depth - 1))
 
-    return halve(0, size, sum(size > limit for limit in HALVE_ABOVE))
+    # A GPU's own factorisation is faster, and each further product costs it a second to compile.
+    return halve(0, size, sum(size > limit for limit in HALVE_ABOVE) if tuned_for_cpu() else 0)
 
 
 def _diagonal_blocks(matrix: Matrix) -> list[Array]:

@@ -92,17 +92,17 @@ class MVN(Pytree):
     @property
     def variance(self) -> Array:
         """The diagonal of Σ, of shape (..., d)."""
-        return self._read(_variance)
+        return self._read(_variance, inverts=isinstance(self.structure, Precision))
 
     @property
     def covariance(self) -> Array:
         """Σ as a dense array (..., d, d)."""
-        return self._read(_covariance)
+        return self._read(_covariance, inverts=isinstance(self.structure, Precision))
 
     @property
     def precision(self) -> Array:
         """Σ⁻¹ as a dense array (..., d, d)."""
-        return self._read(_precision)
+        return self._read(_precision, inverts=not isinstance(self.structure, Precision))
 
     def log_prob(self, x: ArrayLike, observed: ArrayLike = None) -> Array:
         """-((x - mean)ᵀ Σ⁻¹ (x - mean) + ln|2πΣ|) / 2, for `x` of shape (..., d).
@@ -283,11 +283,16 @@ class MVN(Pytree):
         check_location(name, x, dtype, lambda: variances(indices), observed)
         return cast(x, dtype)
 
-    def _read(self, compiled: Callable[..., Any]) -> Array:
+    def _read(self, compiled: Callable[..., Any], inverts: bool) -> Array:
         """An attribute. What a trace turned into NaN can be read, and gives NaN."""
         value, failed = outcome = compiled(self)
         concrete = not any(map(is_traced, outcome))
-        if concrete and failed and not any(np.isnan(x).any() for x in jax.tree.leaves(self)):
+        if (
+            inverts
+            and concrete
+            and failed
+            and not any(np.isnan(x).any() for x in jax.tree.leaves(self))
+        ):
             raise ValueError(_SINGULAR)
         return self._per_member(value)
 

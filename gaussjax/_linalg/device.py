@@ -1,4 +1,4 @@
-"""Refusing dense problems that cannot fit."""
+"""What the default device is, and refusing dense problems that cannot fit on it."""
 
 import math
 import os
@@ -7,6 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
+
+
+def tuned_for_cpu() -> bool:
+    """Whether to lay factors out for a CPU. Either layout is right on any device.
+
+    A layout is a pytree structure, so it is fixed while tracing. Choices of method within one
+    layout wait for lowering, through `lax.platform_dependent`.
+    """
+    return jax.default_backend() == "cpu"
 
 
 def device_memory() -> float:
