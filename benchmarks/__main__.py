@@ -22,8 +22,10 @@ def report(row, results, show_memory):
         memory = f"{grown / 1e6:.0f}" if show_memory else "-"
         ratio = seconds / results[OURS][0]
         print(f"  {name:18}{seconds * 1e3:11.3f}{ratio:12.2f}{first:14.2f}{memory:>9}")
-    fastest = min(peers or [TEXTBOOK], key=lambda name: results[name][0])
-    for peer, target in ({fastest: row.target} | row.peer_targets).items():
+    fastest = sorted(
+        peers or [TEXTBOOK] * (TEXTBOOK in results), key=lambda name: results[name][0]
+    )[:1]
+    for peer, target in (dict.fromkeys(fastest, row.target) | row.peer_targets).items():
         if peer in results:
             ratios = ", ".join(
                 f"{results[peer][0] / results[name][0]:.1f}x {name}" for name in ours

@@ -112,8 +112,8 @@ def race(row, entrants, rounds, budget):
     """Time the entrants in alternating rounds, so that a machine's drift reaches all alike."""
     firsts = {name: entrant.first_call() for name, entrant in entrants.items()}
     for name, (*_, answer) in firsts.items():
-        if not (error := disagreement(answer, firsts[TEXTBOOK][2])) <= row.tolerance:
-            raise SystemExit(f"{row.name}: {name} differs from {TEXTBOOK} by {error:.1e}.")
+        if not (error := disagreement(answer, firsts[OURS][2])) <= row.tolerance:
+            raise SystemExit(f"{row.name}: {name} differs from {OURS} by {error:.1e}.")
     times = {name: [] for name in entrants}
     for _ in range(rounds):
         for name, entrant in entrants.items():

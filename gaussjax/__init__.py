@@ -1,7 +1,7 @@
 """Gaussians and the models that follow from them, on JAX."""
 
 from gaussjax import kernels
-from gaussjax._checks import NON_NEGATIVE, POSITIVE, REAL
+from gaussjax._checks import NEGATIVE, NON_NEGATIVE, POSITIVE, REAL
 from gaussjax._pytree import Pytree, field, static
 from gaussjax.covariances import (
     Covariance,
@@ -12,9 +12,19 @@ from gaussjax.covariances import (
     LowRank,
     Semidefinite,
 )
+from gaussjax.distributions.bernoulli import Bernoulli, Binomial
+from gaussjax.distributions.categorical import Categorical, Multinomial
+from gaussjax.distributions.conjugacy import conjugate_update
+from gaussjax.distributions.dirichlet import Beta, Dirichlet
+from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.gamma import Exponential, Gamma
 from gaussjax.distributions.linear_gaussian import LinearGaussian
 from gaussjax.distributions.mvn import MVN
 from gaussjax.distributions.normal import Normal
+from gaussjax.distributions.normal_priors import NormalGamma, NormalWishart
+from gaussjax.distributions.poisson import Poisson
+from gaussjax.distributions.von_mises import VonMises
+from gaussjax.distributions.wishart import Wishart
 from gaussjax.gp.exact import GP, GPPosterior
 
 __version__ = "0.1.0"
@@ -22,20 +32,36 @@ __version__ = "0.1.0"
 __all__ = [
     "GP",
     "MVN",
+    "NEGATIVE",
     "NON_NEGATIVE",
     "POSITIVE",
     "REAL",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
     "Covariance",
     "Diagonal",
+    "Dirichlet",
+    "ExpFamily",
+    "Exponential",
     "Full",
     "GPPosterior",
+    "Gamma",
     "Isotropic",
     "Kronecker",
     "LinearGaussian",
     "LowRank",
+    "Multinomial",
     "Normal",
+    "NormalGamma",
+    "NormalWishart",
+    "Poisson",
     "Pytree",
     "Semidefinite",
+    "VonMises",
+    "Wishart",
+    "conjugate_update",
     "field",
     "kernels",
     "static",

@@ -16,7 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def lifted(shared: Sequence[str] = (), **ranks: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def lifted(shared: Sequence[str] = (), **ranks: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Map a function of single objects over the broadcast batch axes of its arguments.
 
     An argument that lacks an axis is not copied along it, so what depends only on such
@@ -25,7 +25,7 @@ def lifted(shared: Sequence[str] = (), **ranks: int) -> Callable[[Callable[P, T]
     Args:
         shared: If given, the function returns a pair whose first item depends on these
             arguments alone. That item keeps size 1 along the axes that they lack.
-        ranks: The rank of each array argument. A `Pytree` knows its own.
+        ranks: The rank of each array argument, or a tree of them. A `Pytree` knows its own.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -38,10 +38,10 @@ def lifted(shared: Sequence[str] = (), **ranks: int) -> Callable[[Callable[P, T]
             for name, arg in zip(names, args, strict=True):
                 count = len(jax.tree.leaves(arg))
                 owners += [name] * count
-                if count:
-                    core_ranks += (
-                        leaf_ranks(arg) if isinstance(arg, Pytree) else [ranks[name]] * count
-                    )
+                if isinstance(arg, Pytree):
+                    core_ranks += leaf_ranks(arg)
+                elif count:
+                    core_ranks += jax.tree.leaves(jax.tree.broadcast(ranks[name], arg))
             leaves, structure = jax.tree.flatten(args)
             shapes = batch_shapes(leaves, tuple(core_ranks))
             batch = broadcast_batches(list(zip(owners, shapes, strict=True)))

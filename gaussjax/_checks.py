@@ -38,6 +38,7 @@ def _is_finite(x: Any) -> Any:
 REAL = Domain("finite", _is_finite)
 NOT_NAN = Domain("a number", lambda x: x == x)
 POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf))
+NEGATIVE = Domain("negative and finite", lambda x: (x < 0) & (x > -np.inf))
 NON_NEGATIVE = Domain("non-negative and finite", lambda x: (x >= 0) & (x < np.inf))
 
 

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import jax
@@ -52,6 +52,16 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+class derived:
+    """A property that a subclass may replace by a field of the same name."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else self.compute(instance)
+
+
 class Pytree:
     """A frozen dataclass that passes through every JAX transformation.
 
@@ -91,7 +101,9 @@ class Pytree:
         ranks: list[int] = []
         for name in self._leaf_names:
             spec = self.__dataclass_fields__[name].metadata
-            value = _converted(name, getattr(self, name), spec.get("domain"))
+            value = getattr(self, name)
+            if value is not None or self.__dataclass_fields__[name].default is not None:
+                value = _converted(name.lstrip("_"), value, spec.get("domain"))
             self._set(**{name: value})
             for part in jax.tree.leaves(value, is_leaf=_is_pytree):
                 ranks += _part_ranks(self, name, part, spec, batch_rank)
@@ -146,6 +158,12 @@ class Pytree:
         >>> gj.kernels.RBF(lengthscale=2.0).replace(variance=3.0)
         RBF(lengthscale=2, variance=3)
         """
+        if forms := [name for name in changes if f"_{name}" in self._leaf_names]:
+            # One parameter that is held in either of two forms, such as a logit.
+            emptied = {name: None for name in self._leaf_names if name[0] == "_"}
+            changes = emptied | {
+                ("_" * (name in forms)) + name: value for name, value in changes.items()
+            }
         if unknown := changes.keys() - self.__dataclass_fields__.keys():
             raise ValueError(
                 f"{type(self).__name__} has no field {sorted(unknown)}; "
@@ -158,9 +176,9 @@ class Pytree:
 
     def __repr__(self) -> str:
         shown = (
-            f"{f.name}={_describe(getattr(self, f.name))}"
+            f"{f.name.lstrip('_')}={_describe(getattr(self, f.name))}"
             for f in dataclasses.fields(self)
-            if getattr(self, f.name) is not None and not f.name.startswith("_")
+            if getattr(self, f.name) is not None and (f.name[0] != "_" or f.metadata.get("domain"))
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -196,7 +214,7 @@ def parameters(tree: Any, path: str = "") -> Iterator[tuple[str, Any, Domain]]:
                 node.__dataclass_fields__[name].metadata.get("domain"),
             )
             if domain is not None and isinstance(value, Array | np.ndarray | float):
-                yield prefix + name, value, domain
+                yield prefix + name.lstrip("_"), value, domain
             else:
                 yield from parameters(value, f"{prefix}{name}.")
 

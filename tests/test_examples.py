@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.mixture import GaussianMixture
 
 from tests.helpers import close
 
@@ -46,6 +47,12 @@ def test_learn_covariance_reaches_the_fixed_point_of_em():
             )
         mean, covariance = filled.mean(0), np.cov(filled.T, ddof=0) + uncertainty / len(x)
     close((p.mean, p.covariance), (mean, covariance), 1e-6)
+
+
+def test_old_faithful():
+    x, log_likelihood = example("old_faithful").main()
+    oracle = GaussianMixture(2, tol=1e-12, reg_covar=0, random_state=0).fit(x)
+    close(log_likelihood, len(x) * oracle.score(x))
 
 
 @pytest.mark.parametrize(

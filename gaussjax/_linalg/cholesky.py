@@ -14,7 +14,7 @@ from gaussjax._checks import poison
 from gaussjax._linalg import columns, halves
 from gaussjax._linalg.chunks import any_member, few_at_a_time
 from gaussjax._linalg.device import tuned_for_cpu
-from gaussjax._linalg.products import UNROLL, add_up, dot, total
+from gaussjax._linalg.products import UNROLL, add_up, diagonal, dot, total
 from gaussjax._pytree import Pytree
 
 Triangle: TypeAlias = halves.Matrix | columns.Columns
@@ -113,6 +113,11 @@ class Cholesky(Pytree):
         """
         lower = layout_of(matrix).cholesky(matrix)
         return cls(lower, _is_definite(*lax.stop_gradient((lower, scale))))
+
+    @classmethod
+    def of_dense(cls, matrix: Array) -> Self:
+        """Factorise an array that is symmetric by construction."""
+        return cls.of(assemble(lambda i, j: matrix[i, j], len(matrix)), diagonal(matrix))
 
     def laid_out(self, unroll: bool) -> Self:
         """A small factor as `Columns` for a large batch, or else as one block. Others stay."""

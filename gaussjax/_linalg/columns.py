@@ -3,6 +3,9 @@
 Under `vmap`, each step is one loop over the batch that fuses with the kernel evaluation
 feeding it, where LAPACK would spend its time on calls and copies. Each part of a right-hand
 side is one column wide.
+
+Every step ends in a division, which XLA computes once and stores. A product with a reciprocal
+it would recompute in each later step, rounded differently, and lose backward stability.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gaussjax._linalg.products import add_up, dot
 
@@ -27,9 +30,10 @@ def _minus_products(start: Array, pairs: Iterable[tuple[Array, Array]]) -> Array
     return start
 
 
-def _stored(value: Array) -> Array:
-    # XLA would otherwise recompute a step inside each later one.
-    return lax.optimization_barrier(value)
+def scaled_by_pivot(entries: Array, position: int) -> Array:
+    """`entries` over the root of their pivot, at `position` on the last axis."""
+    root = jnp.sqrt(entries[..., position, None])
+    return jnp.where(jnp.arange(entries.shape[-1]) == position, root * root, entries) / root
 
 
 def assemble(entries: Callable[[slice, slice], Array], size: int) -> Columns:
@@ -53,8 +57,9 @@ def cholesky(matrix: Columns) -> Columns:
     lower: list[Array] = []
     for j, column in enumerate(matrix.columns):
         tails = (earlier[j - k :] for k, earlier in enumerate(lower))
-        column = _stored(_minus_products(column, ((tail, tail[0]) for tail in tails)))
-        lower.append(_stored(column * lax.rsqrt(column[0])))
+        lower.append(
+            scaled_by_pivot(_minus_products(column, ((tail, tail[0]) for tail in tails)), 0)
+        )
     return Columns(tuple(lower))
 
 
@@ -62,7 +67,7 @@ def forward(lower: Columns, parts: list[Array]) -> list[Array]:
     solved: list[Array] = []
     for i, part in enumerate(parts):
         *row, pivot = (column[i - k] for k, column in enumerate(lower.columns[: i + 1]))
-        solved.append(_stored(_minus_products(part, zip(row, solved, strict=True)) * (1 / pivot)))
+        solved.append(_minus_products(part, zip(row, solved, strict=True)) / pivot)
     return solved
 
 
@@ -70,9 +75,7 @@ def backward(lower: Columns, parts: list[Array]) -> list[Array]:
     solved: list[Array] = []
     for column, part in zip(reversed(lower.columns), reversed(parts), strict=True):
         pivot, *below = (column[k] for k in range(len(column)))
-        solved.insert(
-            0, _stored(_minus_products(part, zip(below, solved, strict=True)) * (1 / pivot))
-        )
+        solved.insert(0, _minus_products(part, zip(below, solved, strict=True)) / pivot)
     return solved
 
 

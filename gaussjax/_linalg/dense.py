@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from gaussjax._linalg.chunks import map_chunks
+from gaussjax._linalg.columns import scaled_by_pivot
 from gaussjax._linalg.products import inner, matmul
 
 # On many small matrices, LAPACK spends more time in calls than in arithmetic.
@@ -89,7 +90,7 @@ def _cholesky_by_panels(matrices: Array) -> Array:
             row = matrices[:, j]
             for earlier in rows:
                 row = row - earlier * earlier[:, j, None]
-            rows.append(row * lax.rsqrt(row[:, j, None]))
+            rows.append(scaled_by_pivot(row, j))
         panel = jnp.stack(rows, 1)
         panels.append(jnp.pad(panel, ((0, 0), (0, 0), (start, 0))))
         right = panel[..., len(rows) :]

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from gaussjax._checks import NON_NEGATIVE, REAL, as_floats, broadcast, float_type, poison
 from gaussjax._conditioning import DensityTerms, Mask, Observation, count_observed, hide, residual
-from gaussjax._linalg import Cholesky, assemble, diagonal, dot, inner, matmul, solve, take, total
+from gaussjax._linalg import Cholesky, diagonal, dot, inner, matmul, solve, take, total
 from gaussjax._pytree import field, in_domain
 from gaussjax._special import safe_sqrt
 from gaussjax.covariances.base import Covariance, Shift
@@ -135,9 +135,7 @@ class Latent:
         precision = matmul(self.factor.T, self.weights[:, None] * self.factor) + jnp.eye(
             rank, dtype=noise.dtype
         )
-        self.precision = Cholesky.of(
-            assemble(lambda i, j: precision[i, j], rank), diagonal(precision)
-        )
+        self.precision = Cholesky.of_dense(precision)
 
         self.sharp_factor = hide(take(self.factor, self.sharp), is_sharp[:, None])
         self.sharp_noise = hide(take(noise, self.sharp), is_sharp)

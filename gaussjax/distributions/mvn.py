@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -26,24 +27,30 @@ from gaussjax._checks import (
     flagged,
     float_type,
     is_traced,
+    poison,
 )
+from gaussjax._conditioning import LOG_TWO_PI
+from gaussjax._linalg import all_finite, inner, matmul, symmetrised
 from gaussjax._pytree import Pytree, check_parameters, field
-from gaussjax.covariances import Covariance, Precision
+from gaussjax.covariances import Covariance, Full, Isotropic, Precision
 from gaussjax.covariances.full import arrays_of, as_covariance
 from gaussjax.distributions import mvn_algebra as algebra
+from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.indices import Partition, as_partition
+from gaussjax.distributions.samples import centre
 
 if TYPE_CHECKING:
     from gaussjax.distributions.linear_gaussian import LinearGaussian
 
 
-class MVN(Pytree):
+class MVN(ExpFamily):
     """The multivariate normal N(x | mean, Σ).
 
     Args:
         mean: (..., d), or a scalar for all coordinates.
         covariance: An array (..., d, d), or a structure such as `Diagonal`.
 
+    η = (Λ mean, -Λ / 2) for the precision Λ, u = (x, x xᵀ) and h = (2π)^(-d/2).
     Leading axes are batch axes and broadcast; a covariance that a batch shares is factorised once.
 
     >>> p = gj.MVN([1, 2], [[2, 1], [1, 2]])
@@ -54,6 +61,10 @@ class MVN(Pytree):
 
     mean: Array = field(REAL, rank=1)
     structure: Covariance = field()
+
+    event_rank = 1
+    _SUPPORT = "be finite"
+    _NATURAL_RANKS = (1, 2)
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike | Covariance) -> None:
         self._set(mean=mean, structure=covariance)
@@ -269,6 +280,55 @@ class MVN(Pytree):
         """
         check_mvn("other", other, self.dim)
         return run(_product, self, other)
+
+    def u(self, x: Array) -> tuple[Array, Array]:
+        return x, jnp.outer(x, x)
+
+    def log_h(self, x: Array) -> Array:
+        return jnp.full((), -self.dim * LOG_TWO_PI / 2, x.dtype)
+
+    def _sizes(self) -> tuple[int, ...]:
+        return (self.dim,)
+
+    def _in_support(self, x: Array) -> Array:
+        return all_finite(x)
+
+    def _natural(self) -> tuple[Array, Array]:
+        precision = self.structure._precision()
+        return inner(self.mean, precision), -precision / 2
+
+    @classmethod
+    def _from_natural(cls, eta: Any) -> Self:
+        structure = Precision(-2 * eta[1])
+        check_vectors("eta[0]", eta[0], structure.dim)
+        return cls(structure._multiply(eta[0]), Precision(structure._symmetric()))
+
+    def _log_normalizer(self) -> Array:
+        log_det, quadratic, rank = self.structure._density_terms(
+            jnp.zeros_like(self.mean), self.mean, None
+        )
+        return poison((log_det + quadratic) / 2, jnp.equal(rank, self.dim))
+
+    def _mean_parameters(self) -> tuple[Array, Array]:
+        return self.mean, self.structure._dense() + jnp.outer(self.mean, self.mean)
+
+    @classmethod
+    def _from_mean_parameters(cls, m: Any) -> Self:
+        second = Full(m[1])
+        check_vectors("m[0]", m[0], second.dim)
+        structure = Full._derived(second._symmetric() - jnp.outer(m[0], m[0]), second._scale())
+        return poison(cls(m[0], structure), jnp.isfinite(structure._root().rows).all())
+
+    @classmethod
+    def _estimate(cls, x: Array, weights: Array) -> Self:
+        mean, deviations = centre(x, weights)
+        return cls(
+            mean, symmetrised(matmul(deviations.T, weights[:, None] * deviations)) / weights.sum()
+        )
+
+    @classmethod
+    def _any_member(cls, x: Array) -> Self:
+        return cls(x, Isotropic(1, len(x)))
 
     def _at(self, compiled: Callable[..., Any], x: ArrayLike, observed: ArrayLike = None) -> Any:
         points, mask = as_partial_vectors("x", x, observed, self.dim)

@@ -1,41 +1,41 @@
 """The univariate normal distribution."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gaussjax._batching import broadcast_batches
 from gaussjax._checks import (
     NON_NEGATIVE,
-    NOT_NAN,
     REAL,
     ArrayLike,
     Domain,
     as_numbers,
-    as_sample_shape,
     broadcast,
     cast,
     check_domain,
     check_location,
-    explained,
     flagged,
     float_type,
     poison,
 )
-from gaussjax._conditioning import log_density
-from gaussjax._pytree import Pytree, astype, check_parameters, field
-from gaussjax._special import safe_sqrt
+from gaussjax._conditioning import LOG_TWO_PI, log_density
+from gaussjax._linalg import negative_tolerance
+from gaussjax._pytree import field
+from gaussjax._special import deviance, non_negative, safe_log, safe_sqrt
+from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.samples import average, centre
 
 _LEVEL = Domain("between 0 and 1", lambda p: (p >= 0) & (p < 1))
 
 
-class Normal(Pytree):
+class Normal(ExpFamily):
     """N(x | mean, variance), independent over the broadcast shape of its parameters.
 
+    η = (mean / variance, -1 / (2 variance)), u = (x, x²) and h = (2π)^-½ (PRML 2.220-2.223).
     A variance of zero is a point mass.
 
     >>> print(gj.Normal(mean=[0, 1], variance=4).stddev)
@@ -44,6 +44,9 @@ class Normal(Pytree):
 
     mean: Array = field(REAL, rank=0)
     variance: Array = field(NON_NEGATIVE, rank=0)
+
+    _SUPPORT = "be finite"
+    _NATURAL_RANKS = (0, 0)
 
     def __post_init__(self) -> None:
         dtype = float_type(self.mean, self.variance)
@@ -70,46 +73,81 @@ class Normal(Pytree):
         levels = as_numbers("level", level)
         check_domain("level", levels, _LEVEL, remedy="Write 95% as 0.95.")
         # The tail keeps digits that a level near 1 would lose in float32.
-        tail = cast(as_numbers("level", 1.0 - levels), self.mean.dtype)
-        return self._run(_interval, tail)
+        return self._explained(
+            _interval(self, cast(as_numbers("level", 1.0 - levels), self.mean.dtype))
+        )
 
-    def log_prob(self, x: ArrayLike) -> Array:
-        """-((x - mean)² / variance + ln(2π variance)) / 2, with `x` broadcast against the batch.
+    def u(self, x: Array) -> tuple[Array, Array]:
+        return x, x**2
 
-        >>> print(gj.Normal(0, 1).log_prob([0, 1]))
-        [-0.9189 -1.4189]
-        """
-        dtype = float_type(x, default=self.mean.dtype)
-        points = as_numbers("x", x)
-        broadcast_batches([("the distribution", self.mean.shape), ("x", points.shape)])
+    def log_h(self, x: Array) -> Array:
+        return jnp.full_like(x, -LOG_TWO_PI / 2)
+
+    def _natural(self) -> tuple[Array, Array]:
+        return poison((self.mean / self.variance, -0.5 / self.variance), self.variance > 0)
+
+    @classmethod
+    def _from_natural(cls, eta: Any) -> Self:
+        variance = poison(-0.5 / eta[1], jnp.isfinite(eta[1]))
+        return cls(eta[0] * variance, variance)
+
+    def _log_normalizer(self) -> Array:
+        return (self.mean * (self.mean / self.variance) + jnp.log(self.variance)) / 2
+
+    def _mean_parameters(self) -> tuple[Array, Array]:
+        return self.mean, self.variance + self.mean**2
+
+    @classmethod
+    def _from_mean_parameters(cls, m: Any) -> Self:
+        variance = m[1] - m[0] ** 2
+        return cls(
+            m[0],
+            poison(non_negative(variance), variance >= -negative_tolerance(variance.dtype) * m[1]),
+        )
+
+    @classmethod
+    def _estimate(cls, x: Array, weights: Array) -> Self:
+        mean, deviations = centre(x, weights)
+        return cls(mean, average(deviations**2, weights))
+
+    def _fisher(self) -> Array:
+        mean, variance = self.mean, self.variance
+        return variance * jnp.array([[1, 2 * mean], [2 * mean, 2 * variance + 4 * mean**2]])
+
+    def _in_support(self, x: Array) -> Array:
+        return jnp.isfinite(x)
+
+    def _inside_point(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(self.mean)
+
+    def _log_prob(self, x: Array) -> Array:
+        residual, point_mass = x - self.mean, self.variance == 0
+        variance = jnp.where(point_mass, 1, self.variance)
+        density = log_density(jnp.log(variance), residual * (residual / variance), 1)
+        return jnp.where(point_mass, jnp.where(residual == 0, jnp.inf, -jnp.inf), density)
+
+    def _entropy(self) -> Array:
+        return (safe_log(self.variance) + 1 + LOG_TWO_PI) / 2
+
+    def _kl_divergence(self, q: Self) -> Array:
+        gap, point_mass = self.mean - q.mean, q.variance == 0
+        variance = jnp.where(point_mass, 1, q.variance)
+        divergence = (
+            deviance(jnp.ones_like(gap), self.variance / variance) + gap * (gap / variance)
+        ) / 2
+        return jnp.where(
+            point_mass & (self.variance == 0) & (gap == 0),
+            0,
+            jnp.where(point_mass, jnp.inf, divergence),
+        )
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self.mean + safe_sqrt(self.variance) * jax.random.normal(key, shape, self.mean.dtype)
+
+    def _check_points(self, x: Any, dtype: np.dtype) -> None:
+        broadcast_batches([("the distribution", self.mean.shape), ("x", x.shape)])
         check_location("mean", self.mean, dtype, lambda: self.variance)
-        check_location("x", points, dtype, lambda: self.variance)
-        return self._run(
-            _log_prob, cast(points, dtype), check=lambda: check_domain("x", points, NOT_NAN)
-        )
-
-    def sample(self, key: Array, sample_shape: int | tuple[int, ...] = ()) -> Array:
-        """mean + stddev · z for standard normal z, of shape `sample_shape + batch_shape`.
-
-        >>> gj.Normal([0, 1], 1).sample(jax.random.key(0), (5,)).shape
-        (5, 2)
-        """
-        return self._run(_sample, key, as_sample_shape(sample_shape))
-
-    def _run(
-        self, compiled: Callable[..., Any], *args: Any, check: Callable[[], None] = lambda: None
-    ) -> Any:
-        def check_inputs() -> None:
-            check_parameters(self)
-            check()
-
-        return explained(
-            compiled(self, *args), check_inputs, "The result overflowed to NaN. Rescale the data."
-        )
-
-    def _checked(self) -> tuple[Array, Array]:
-        valid = REAL.contains(self.mean) & NON_NEGATIVE.contains(self.variance)
-        return poison((self.mean, self.variance), valid)
+        check_location("x", x, dtype, lambda: self.variance)
 
 
 _stddev = jax.jit(safe_sqrt)
@@ -117,31 +155,12 @@ _stddev = jax.jit(safe_sqrt)
 
 @flagged
 def _interval(normal: Normal, tail: Array) -> tuple[Array, Array]:
-    mean, variance = normal._checked()
-    radius = poison(-jax.scipy.special.ndtri(tail / 2), (tail > 0) & (tail <= 1)) * safe_sqrt(
-        variance
+    valid = (
+        REAL.contains(normal.mean)
+        & NON_NEGATIVE.contains(normal.variance)
+        & (tail > 0)
+        & (tail <= 1)
     )
+    mean, variance = poison((normal.mean, normal.variance), valid)
+    radius = -jax.scipy.special.ndtri(tail / 2) * safe_sqrt(variance)
     return mean - radius, mean + radius
-
-
-@flagged
-def _log_prob(normal: Normal, x: Array) -> Array:
-    mean, variance = astype(normal, x.dtype)._checked()
-    residual = x - mean
-    extreme = ((variance == 0) & ~jnp.isnan(x)) | jnp.isinf(residual)
-    safe_residual, safe_variance = (
-        jnp.where(extreme, 0, residual),
-        jnp.where(variance == 0, 1, variance),
-    )
-    density = log_density(
-        jnp.log(safe_variance), safe_residual * (safe_residual / safe_variance), 1
-    )
-    return jnp.where(extreme, jnp.where(residual == 0, jnp.inf, -jnp.inf), density)
-
-
-@functools.partial(flagged, static_argnums=2)
-def _sample(normal: Normal, key: Array, sample_shape: tuple[int, ...]) -> Array:
-    mean, variance = normal._checked()
-    return mean + safe_sqrt(variance) * jax.random.normal(
-        key, sample_shape + mean.shape, mean.dtype
-    )

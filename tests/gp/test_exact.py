@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -264,13 +266,8 @@ def test_the_mean_alone_solves_nothing():
     posterior = jax.eval_shape(gj.GP(RBF()).condition, shaped(100), shaped(100))
 
     def solves(function):
-        text = (
-            jax.jit(function)
-            .trace(posterior, shaped(10**4))
-            .lower(lowering_platforms=("cpu",))
-            .as_text()
-        )
-        return "trsm" in text
+        text = jax.jit(function).lower(posterior, shaped(10**4)).compile().as_text()
+        return re.search(r'custom_call_target="[^"]*(trsm|triangularSolve)', text)
 
     assert solves(lambda p, Z: p.predict(Z).variance)
     assert not solves(lambda p, Z: p.predict(Z).mean)

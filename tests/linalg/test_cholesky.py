@@ -8,9 +8,7 @@ from gaussjax._linalg import Cholesky, assemble, log_det_and_quadratic
 from gaussjax._linalg.chunks import map_chunks
 from tests.helpers import check_derivatives, close, definite, rbf
 
-
-def factorise(matrix):
-    return Cholesky.of(assemble(lambda i, j: matrix[i, j], len(matrix)), jnp.diagonal(matrix))
+factorise = Cholesky.of_dense
 
 
 def terms(matrix, x):
@@ -43,6 +41,14 @@ def test_stacks_match_numpy(count, size, rng):
     inverses = np.array(jax.jit(jax.vmap(lambda m: factorise(m).inverse()))(matrices))
     assert np.isnan(inverses[3]).all()
     close(np.delete(inverses, 3, 0), np.delete(np.linalg.inv(matrices), 3, 0), 1e-12)
+
+
+@pytest.mark.parametrize("size", [8, 19])
+def test_stacks_are_backward_stable_when_ill_conditioned(size, rng):
+    x = np.sort(rng.uniform(size=(256, size)))
+    matrices = np.exp(-((x[:, None] - x[..., None]) ** 2)) + 1e-12 * np.eye(size)
+    lower = np.asarray(jax.jit(jax.vmap(lambda m: factorise(m).dense()))(matrices))
+    close(lower @ lower.mT, matrices, 1e-15)
 
 
 def test_nested_vmaps_of_factors_and_right_hand_sides(rng):

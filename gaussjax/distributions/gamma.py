@@ -1,0 +1,192 @@
+"""The gamma and exponential distributions."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gaussjax._checks import NON_NEGATIVE, POSITIVE, poison
+from gaussjax._iteration import implicit
+from gaussjax._pytree import field
+from gaussjax._special import (
+    deviance,
+    deviance_near,
+    digamma_remainder,
+    log_gamma,
+    log_gamma_remainder,
+    remainder_divergence,
+    safe_log,
+    times_log,
+    trigamma_remainder,
+)
+from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.samples import average, centre
+
+
+class Gamma(ExpFamily):
+    """bᵃ xᵃ⁻¹ exp(-b x) / Γ(a) for x ≥ 0, with a `shape` a and a `rate` b, of shape (...).
+
+    η = (a - 1, -b), u = (ln x, x) and h = 1.
+
+    >>> print(gj.Gamma(shape=[2, 4], rate=2).mean)
+    [1. 2.]
+    """
+
+    shape: Array = field(POSITIVE, rank=0)
+    rate: Array = field(POSITIVE, rank=0)
+
+    _SUPPORT = "be non-negative"
+    _NATURAL_RANKS = (0, 0)
+
+    def u(self, x: Array) -> tuple[Array, Array]:
+        return safe_log(x), x
+
+    def _natural(self) -> tuple[Array, Array]:
+        return self.shape - 1, -self.rate
+
+    @classmethod
+    def _from_natural(cls, eta: Any) -> Self:
+        return cls(eta[0] + 1, -eta[1])
+
+    def _log_normalizer(self) -> Array:
+        return log_gamma(self.shape) - self.shape * jnp.log(self.rate)
+
+    def _mean_parameters(self) -> tuple[Array, Array]:
+        return jnp.log(self._mean()) + digamma_remainder(self.shape), self._mean()
+
+    @classmethod
+    def _from_mean_parameters(cls, m: Any) -> Self:
+        shape = _shape_from_gap(jnp.log(m[1]) - m[0])
+        return cls(shape, shape / m[1])
+
+    @classmethod
+    def _estimate(cls, x: Array, weights: Array) -> Self:
+        mean, _ = centre(x, weights)
+        shape = _shape_from_gap(log_gap(x, mean, weights))
+        return cls(shape, shape / mean)
+
+    def _fisher(self) -> Array:
+        across = 1 / self.rate
+        return jnp.array(
+            [[1 / self.shape + trigamma_remainder(self.shape), across], [across, self._variance()]]
+        )
+
+    def _in_support(self, x: Array) -> Array:
+        return NON_NEGATIVE.contains(x)
+
+    def _inside_point(self, x: Array) -> Array:
+        return jnp.ones_like(x)
+
+    def _log_prob(self, x: Array) -> Array:
+        return gamma_kernel(self.shape, self.rate, x, safe_log(x)) - log_gamma_remainder(self.shape)
+
+    def _mean(self) -> Array:
+        return self.shape / self.rate
+
+    def _variance(self) -> Array:
+        return self._mean() / self.rate
+
+    def _entropy(self) -> Array:
+        a = self.shape
+        return jnp.log(self._mean()) + log_gamma_remainder(a) + (1 - a) * digamma_remainder(a)
+
+    def _kl_divergence(self, q: Self) -> Array:
+        return deviance(q.shape, self.shape * (q.rate / self.rate)) + remainder_divergence(
+            q.shape, self.shape
+        )
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        draws = jax.random.gamma(key, self.shape, shape, self.shape.dtype) / self.rate
+        return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+
+def gamma_kernel(shape: Array, rate: Array, x: Array, log_x: Array) -> Array:
+    """The gamma log density plus R(shape): -deviance(shape, rate · x) - ln x, also at x = 0."""
+    near, series = deviance_near(shape, rate * x)
+    far = times_log(shape - 1, log_x) + shape * (jnp.log(rate / shape) + 1) - rate * x
+    return jnp.where(near, -series - log_x, far)
+
+
+def log_gap(x: Array, mean: Array, weights: Array) -> Array:
+    """ln(mean) - the mean of ln x, as an average of terms that are not negative."""
+    terms = deviance(jnp.broadcast_to(mean, x.shape), x) / mean
+    return average(
+        jnp.where(jnp.isinf(terms) & (weights == 0).reshape(-1, *[1] * mean.ndim), 0, terms),
+        weights,
+    )
+
+
+def _solve_for_shape(gap: Array) -> Array:
+    """The a for which ln a - ψ(a) = `gap`.
+
+    Minka's approximation is within 1.5%, and Newton's method in 1 / a needs three steps from it.
+    """
+    root = jnp.sqrt((gap - 3) ** 2 + 24 * gap)
+    shape = jnp.where(gap < 3, (3 - gap + root) / (12 * gap), 2 / (root + gap - 3))
+    for _ in range(3):
+        shape /= 1 + (gap + digamma_remainder(shape)) / (shape * trigamma_remainder(shape))
+    return poison(shape, gap > 0)
+
+
+_shape_from_gap = implicit(
+    _solve_for_shape, lambda shape, d_gap: -d_gap / trigamma_remainder(shape)
+)
+
+
+class Exponential(ExpFamily):
+    """b exp(-b x) for x ≥ 0, with a `rate` b of shape (...).
+
+    η = -b, u = x and h = 1.
+
+    >>> gj.Exponential.from_data([1, 3])
+    Exponential(rate=0.5)
+    """
+
+    rate: Array = field(POSITIVE, rank=0)
+
+    _SUPPORT = "be non-negative"
+    _NATURAL_RANKS = 0
+
+    def u(self, x: Array) -> Array:
+        return x
+
+    def _natural(self) -> Array:
+        return -self.rate
+
+    @classmethod
+    def _from_natural(cls, eta: Array) -> Self:
+        return cls(-eta)
+
+    def _log_normalizer(self) -> Array:
+        return -jnp.log(self.rate)
+
+    def _mean(self) -> Array:
+        return 1 / self.rate
+
+    _mean_parameters = _mean
+
+    @classmethod
+    def _from_mean_parameters(cls, m: Array) -> Self:
+        return cls(1 / m)
+
+    def _in_support(self, x: Array) -> Array:
+        return NON_NEGATIVE.contains(x)
+
+    def _inside_point(self, x: Array) -> Array:
+        return jnp.ones_like(x)
+
+    def _log_prob(self, x: Array) -> Array:
+        return jnp.log(self.rate) - self.rate * x
+
+    def _variance(self) -> Array:
+        return self.rate**-2
+
+    def _entropy(self) -> Array:
+        return 1 - jnp.log(self.rate)
+
+    def _kl_divergence(self, q: Self) -> Array:
+        return deviance(jnp.ones_like(self.rate), q.rate / self.rate)
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.exponential(key, shape, self.rate.dtype) / self.rate
