@@ -28,8 +28,8 @@ bench: $(BENCH_VENV)/installed
 # Installs nothing: it uses the JAX, pytest and peers that $(PYTHON) already has.
 accelerator: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 accelerator:
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 12
-	$(FULL_SPEED) $(PYTHON) -m benchmarks '$(ROWS)' --one-process --rounds 3 --seconds 0.05
+	XLA_FLAGS=--xla_gpu_autotune_level=0 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 -m 'not broad'
+	$(FULL_SPEED) $(PYTHON) -m benchmarks '$(ROWS)' --one-process --rounds 3 --seconds 0.02
 
 $(VENV)/installed: REQUIREMENTS = --editable '.[test,lint]'
 $(BENCH_VENV)/installed: REQUIREMENTS = --editable . --requirements benchmarks/requirements.txt

@@ -108,7 +108,7 @@ def in_gaussjax():
 
 LIBRARIES = {OURS: in_gaussjax, "NumPyro": in_numpyro, "distrax": in_distrax, "efax": in_efax}
 MISSING = {
-    "NumPyro": {f"{name}-kl" for name in ("Bernoulli", "Poisson", "VonMises")},
+    "NumPyro": {f"{name}-kl" for name in ("Bernoulli", "Categorical", "Poisson", "VonMises")},
     "distrax": {"Poisson"},
     "efax": {"Categorical", "VonMises"},
 }

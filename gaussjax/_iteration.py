@@ -1,5 +1,6 @@
 """Loops that run until they are done: root finding and rejection sampling."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,9 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import poison
-from gaussjax._linalg import Cholesky, dot
+from gaussjax._linalg import Cholesky, dot, take
 
 T = TypeVar("T")
+
+Proposal = Callable[[Array, Array, Array], tuple[Array, Array]]
+"""From a parameter and two uniform numbers, a candidate and whether it is rejected."""
 
 MOST_STEPS = 200
 
@@ -77,16 +81,30 @@ def invert_gradient(gradient: Callable[[Array], Array], target: Array, start: Ar
     return lax.custom_root(lambda x: gradient(x) - target, start, search, tangent_solve)
 
 
-def by_rejection(
-    propose: Callable[[Array, Array], tuple[Array, Array]], key: Array, like: Array
-) -> Array:
-    """Draws shaped `like`, from `propose(u, v)` = (candidate, rejected) for uniform u and v."""
+def by_rejection(propose: Proposal, key: Array, parameter: Array, rejection_rate: float) -> Array:
+    """A draw for each entry of `parameter`, given a bound on how often `propose` rejects."""
 
-    def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def attempt(parameter: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         key, draws, pending = state
         key, used = jax.random.split(key)
-        candidate, rejected = propose(*jax.random.uniform(used, (2, *like.shape), like.dtype))
+        candidate, rejected = propose(
+            parameter, *jax.random.uniform(used, (2, len(draws)), draws.dtype)
+        )
         return key, jnp.where(pending, candidate, draws), pending & rejected
 
-    start = key, jnp.zeros_like(like), jnp.ones_like(like, bool)
-    return lax.while_loop(lambda state: state[2].any(), again, start)[1]
+    def until(parameter: Array, state: Any, remaining: int) -> Any:
+        return lax.while_loop(
+            lambda s: s[2].sum() > remaining, functools.partial(attempt, parameter), state
+        )
+
+    flat = parameter.ravel()
+    # Once few draws are pending, gather them, so that the last rounds cost little.
+    few = int(min(1.2 * rejection_rate, 1 / 7) * flat.size) if flat.size > 2000 else 0
+    key, draws, pending = until(flat, (key, jnp.zeros_like(flat), jnp.ones_like(flat, bool)), few)
+    if few:
+        (places,) = jnp.nonzero(pending, size=few, fill_value=flat.size)
+        _, late, _ = until(
+            take(flat, places), (key, jnp.zeros(few, flat.dtype), places < flat.size), 0
+        )
+        draws = draws.at[places].set(late, mode="drop")
+    return draws.reshape(parameter.shape)

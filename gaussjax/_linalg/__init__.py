@@ -28,6 +28,7 @@ from gaussjax._linalg.products import (
     symmetrised,
     take,
     total,
+    total_of,
 )
 from gaussjax._linalg.qr import orthogonalise
 from gaussjax._linalg.semidefinite import (

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,16 +17,20 @@ def add_up(terms: Iterable[Array]) -> Array:
 
 def total(x: Array) -> Array:
     """The sum over the last axis. Written out when short, it fuses with what computes `x`."""
-    if 0 < x.shape[-1] <= UNROLL:
-        return add_up(x[..., k] for k in range(x.shape[-1]))
-    return x.sum(-1)
+    return total_of(lambda x: x, x)
+
+
+def total_of(function: Callable[..., Array], *vectors: Array) -> Array:
+    """The sum of an elementwise `function`. Over short vectors it vectorises along the batch."""
+    size = vectors[0].shape[-1]
+    if 0 < size <= UNROLL:
+        return add_up(function(*(v[..., k] for v in vectors)) for k in range(size))
+    return function(*vectors).sum(-1)
 
 
 def dot(a: Array, b: Array) -> Array:
     """Σₖ a[..., k] b[..., k] for matching rows."""
-    if 0 < a.shape[-1] <= UNROLL:
-        return add_up(a[..., k] * b[..., k] for k in range(a.shape[-1]))
-    return total(a * b)
+    return total_of(jnp.multiply, a, b)
 
 
 def all_finite(values: Array) -> Array:

@@ -91,10 +91,6 @@ class TwoOutcomes(ExpFamily):
     def _inside_point(self, x: Array) -> Array:
         return jnp.zeros_like(x)
 
-    def _kl_divergence(self, q: Self) -> Array:
-        success, failure = map(Chance.divergence, self._outcomes(), q._outcomes())
-        return poison(times_log(self._trials(), success + failure), self._trials() == q._trials())
-
 
 class Bernoulli(TwoOutcomes):
     """μˣ (1 - μ)¹⁻ˣ for x in {0, 1}, from a `probability` μ or a `logit`, of shape (...).
@@ -127,6 +123,10 @@ class Bernoulli(TwoOutcomes):
             return log_sigmoid(jnp.where(x == 1, self._logit, -self._logit))
         success, failure = self._outcomes()
         return jnp.where(x == 1, success.log, failure.log)
+
+    def _kl_divergence(self, q: Self) -> Array:
+        success, failure = map(Chance.relative_entropy, self._outcomes(), q._outcomes())
+        return success + failure
 
     def _entropy(self) -> Array:
         success, failure = self._outcomes()
@@ -199,6 +199,10 @@ class Binomial(TwoOutcomes):
             success, self.trials
         )
         return shares - log_factorial_remainder(self.trials)
+
+    def _kl_divergence(self, q: Self) -> Array:
+        success, failure = map(Chance.divergence, self._outcomes(), q._outcomes())
+        return poison(times_log(self._trials(), success + failure), self._trials() == q._trials())
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         trials, chance = jax.lax.stop_gradient((self.trials, self._chance()))

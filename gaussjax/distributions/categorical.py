@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._checks import ArrayLike, Domain, is_traced, poison
 from gaussjax._linalg import negative_tolerance, total
@@ -70,20 +70,20 @@ class ManyOutcomes(ExpFamily):
         if self._logits is None:
             chances = self._probabilities / total(self._probabilities)[..., None]
             return Chance(chances, safe_log(chances))
-        # Leaving the likeliest class out of the sum keeps the digits of its 1 - μ.
-        likeliest = jnp.argmax(self._logits, -1, keepdims=True)
-        gaps = self._logits - jnp.take_along_axis(self._logits, likeliest, -1, mode="clip")
-        is_other = jnp.arange(self.classes) != likeliest
-        gaps = jnp.where(is_other, gaps, 0)
-        others = total(jnp.where(is_other, jnp.exp(gaps), 0))[..., None]
-        return Chance(jnp.exp(gaps) / (1 + others), gaps - jnp.log1p(others))
+        logs = _log_softmax(self._logits)
+        return Chance(jnp.exp(logs), logs)
+
+    def _is_valid(self) -> Array:
+        if self._logits is None:
+            return super()._is_valid()
+        return jnp.isfinite(self._logits.max()) & COUNT.contains(self._trials())
 
     def _complements(self) -> Chance:
         rest = sum_of_others(self._outcomes().value)
         return Chance(rest, safe_log(rest))
 
     def _trials(self) -> Array:
-        return jnp.ones_like(self._outcomes().value[0])
+        return jnp.ones((), self._outcomes().value.dtype)
 
     def _natural(self) -> Array:
         logs = safe_log(self._probabilities) if self._logits is None else self._logits
@@ -103,9 +103,29 @@ class ManyOutcomes(ExpFamily):
             * jnp.where(jnp.eye(len(rest), dtype=bool), rest, -chances)
         )
 
-    def _kl_divergence(self, q: Self) -> Array:
-        per_trial = total(self._outcomes().divergence(q._outcomes()))
-        return poison(times_log(self._trials(), per_trial), self._trials() == q._trials())
+
+@jax.custom_jvp
+def _log_softmax(logits: Array) -> Array:
+    """Leaving the likeliest class out of the sum keeps the digits of its 1 - μ."""
+    gaps = logits - logits.max(-1, keepdims=True)
+
+    def add(a: Any, b: Any) -> Any:
+        return a[0] + b[0], a[1] + b[1]
+
+    zero, is_top = jnp.zeros((), gaps.dtype), gaps == 0
+    terms = jnp.where(is_top, 0, jnp.exp(gaps)), is_top.astype(gaps.dtype)
+    others, ties = lax.reduce(terms, (zero, zero), add, [gaps.ndim - 1])
+    return gaps - jnp.log1p(others + (ties - 1))[..., None]
+
+
+@_log_softmax.defjvp
+def _log_softmax_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    logs = _log_softmax(*primals)
+    is_top = jnp.arange(logs.shape[-1]) == jnp.argmax(logs, -1, keepdims=True)
+    relative = jnp.where(
+        is_top, 0, tangents[0] - jnp.where(is_top, tangents[0], 0).sum(-1, keepdims=True)
+    )
+    return logs, relative - (jnp.exp(logs) * relative).sum(-1, keepdims=True)
 
 
 def sum_of_others(values: Array) -> Array:
@@ -199,6 +219,9 @@ class Categorical(ManyOutcomes):
     def _entropy(self) -> Array:
         return total(self._outcomes().entropy())
 
+    def _kl_divergence(self, q: Self) -> Array:
+        return total(self._outcomes().relative_entropy(q._outcomes()))
+
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         # One uniform number a draw, where the Gumbel trick takes M.
         cumulative = jnp.cumsum(self._outcomes().value, -1)
@@ -279,8 +302,12 @@ class Multinomial(ManyOutcomes):
         )
         return total(shares) - log_factorial_remainder(self.trials)
 
+    def _kl_divergence(self, q: Self) -> Array:
+        per_trial = total(self._outcomes().divergence(q._outcomes()))
+        return poison(times_log(self._trials(), per_trial), self._trials() == q._trials())
+
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        trials, chances = jax.lax.stop_gradient((self.trials, self._outcomes().value))
+        trials, chances = lax.stop_gradient((self.trials, self._outcomes().value))
         chances = jnp.broadcast_to(chances, (*shape, self.classes))
         return jax.random.multinomial(
             key, jnp.broadcast_to(trials, shape), chances, dtype=chances.dtype

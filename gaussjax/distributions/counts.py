@@ -20,8 +20,14 @@ class Chance(NamedTuple):
     def entropy(self) -> Array:
         return -times_log(self.value, self.log)
 
+    def relative_entropy(self, other: "Chance") -> Array:
+        """An outcome's share of a KL divergence, to a few rounding errors of 1."""
+        possible, ruled_out = self.log > -jnp.inf, other.log == -jnp.inf
+        share = self.value * jnp.where(possible & ~ruled_out, self.log - other.log, 0)
+        return jnp.where(possible & ruled_out, jnp.inf, share)
+
     def divergence(self, other: "Chance") -> Array:
-        """An outcome's share of a KL divergence, in a form that is never negative."""
+        """Like `relative_entropy`, but so exact that many trials can multiply it."""
         impossible = self.log == -jnp.inf
         share = deviance(self.value, other.value, jnp.where(impossible, 0, self.log) - other.log)
         return jnp.where((other.log == -jnp.inf) & ~impossible, jnp.inf, share)

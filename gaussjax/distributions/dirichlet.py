@@ -1,5 +1,6 @@
 """The Dirichlet and beta distributions."""
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array, lax
 
 from gaussjax._checks import POSITIVE, poison
 from gaussjax._iteration import converge, implicit
-from gaussjax._linalg import dot, total
+from gaussjax._linalg import dot, total, total_of
 from gaussjax._pytree import field
 from gaussjax._special import (
     deviance,
@@ -22,7 +23,7 @@ from gaussjax._special import (
 )
 from gaussjax.distributions.categorical import SIMPLEX, sum_of_others
 from gaussjax.distributions.family import ExpFamily
-from gaussjax.distributions.gamma import gamma_kernel, log_gap
+from gaussjax.distributions.gamma import gamma_kernel, log_gap, standard_gamma
 from gaussjax.distributions.samples import centre
 
 
@@ -116,14 +117,19 @@ class Dirichlet(ExpFamily):
         return jnp.full_like(x, 1 / len(x))
 
     def _log_prob(self, x: Array) -> Array:
-        a = self.concentration
-        # The last term is zero; it makes the gradient in x that of the textbook formula.
-        return self._log_density(x, safe_log(x)) + total(a) * total(x - lax.stop_gradient(x))
+        strength = total(self.concentration)
 
-    def _log_density(self, x: Array, log_x: Array) -> Array:
-        terms = gamma_kernel(self.concentration, total(self.concentration), x, log_x)
+        def share(a: Array, x: Array) -> Array:
+            # The last term is zero. It makes the gradient in x that of the textbook formula.
+            return (
+                gamma_kernel(a, strength, x, safe_log(x))
+                - log_gamma_remainder(a)
+                + strength * (x - lax.stop_gradient(x))
+            )
+
+        shares = total_of(share, self.concentration, x)
         # At a corner where one factor is 0 and another infinite, 0 · ∞ counts as 0.
-        return jnp.where(terms.min() == -jnp.inf, -jnp.inf, total(terms) - self._remainders())
+        return jnp.where(jnp.isnan(shares), -jnp.inf, shares) + log_gamma_remainder(strength)
 
     def _mean(self) -> Array:
         return self.concentration / total(self.concentration)
@@ -141,12 +147,18 @@ class Dirichlet(ExpFamily):
 
     def _kl_divergence(self, q: Self) -> Array:
         a, c = self.concentration, q.concentration
-        shares = deviance(c, a * (total(c) / total(a))) + remainder_divergence(c, a)
-        return total(shares) - remainder_divergence(total(c), total(a))
+        shares = total_of(functools.partial(_divergence_share, growth=total(c) / total(a)), a, c)
+        return shares - remainder_divergence(total(c), total(a))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        draws = jax.random.dirichlet(key, self.concentration, shape, self.concentration.dtype)
+        core, log_boost = standard_gamma(key, self.concentration, shape + self._sizes())
+        draws = core * jnp.exp(log_boost - lax.stop_gradient(log_boost.max(-1, keepdims=True)))
+        draws = draws / draws.sum(-1, keepdims=True)
         return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+
+def _divergence_share(a: Array, c: Array, growth: Array) -> Array:
+    return deviance(c, a * growth) + remainder_divergence(c, a)
 
 
 def _excess(a: Array) -> Array:
@@ -263,7 +275,11 @@ class Beta(ExpFamily):
         return jnp.full_like(x, 0.5)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._pair()._log_density(jnp.stack([x, 1 - x]), jnp.stack(self.u(x)))
+        a, b, (log_x, log_rest) = self.a, self.b, self.u(x)
+        remainders = log_gamma_remainder(a + b) - log_gamma_remainder(a) - log_gamma_remainder(b)
+        return (
+            gamma_kernel(a, a + b, x, log_x) + gamma_kernel(b, a + b, 1 - x, log_rest) + remainders
+        )
 
     def _mean(self) -> Array:
         return self._pair()._mean()[0]
@@ -275,7 +291,11 @@ class Beta(ExpFamily):
         return self._pair()._entropy()
 
     def _kl_divergence(self, q: Self) -> Array:
-        return self._pair()._kl_divergence(q._pair())
+        own, other = self.a + self.b, q.a + q.b
+        shares = _divergence_share(self.a, q.a, other / own) + _divergence_share(
+            self.b, q.b, other / own
+        )
+        return shares - remainder_divergence(other, own)
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         draws = self._pair()._sample(key, shape)[..., 0]

@@ -22,12 +22,24 @@ if TYPE_CHECKING:
     from gaussjax.distributions.family import ExpFamily
 
 
+@jax.custom_jvp
+def _poison_derivatives(tree: Any, valid: Array) -> Any:
+    """`tree` itself. It reaches the parameters that a result happens not to depend on."""
+    # Under `vmap`, a value must vary with whatever its derivative does.
+    return jax.tree.map(lambda x: jnp.where(valid, x, x), tree)
+
+
+@_poison_derivatives.defjvp
+def _poison_derivatives_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return _poison_derivatives(*primals), poison(tangents[0], primals[1])
+
+
 def _checked(function: Callable[..., Any], *members: ExpFamily, valid: Any = True) -> Any:
     """`function(*members)` in full precision: NaN in value and gradient unless they are valid."""
     with jax.default_matmul_precision("highest"):
         for member in members:
             valid = valid & member._is_valid()
-        return poison(function(*poison(members, valid)), valid)
+        return poison(function(*_poison_derivatives(members, valid)), valid)
 
 
 @functools.partial(flagged, static_argnums=0)

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._checks import NON_NEGATIVE, POSITIVE, poison
-from gaussjax._iteration import implicit
+from gaussjax._iteration import by_rejection, implicit
 from gaussjax._pytree import field
 from gaussjax._special import (
     deviance,
@@ -15,6 +15,7 @@ from gaussjax._special import (
     digamma_remainder,
     log_gamma,
     log_gamma_remainder,
+    polynomial,
     remainder_divergence,
     safe_log,
     times_log,
@@ -97,8 +98,44 @@ class Gamma(ExpFamily):
         )
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        draws = jax.random.gamma(key, self.shape, shape, self.shape.dtype) / self.rate
+        core, log_boost = standard_gamma(key, self.shape, shape)
+        draws = core * jnp.exp(log_boost) / self.rate
         return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+
+def standard_gamma(key: Array, a: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """g and b ≤ 0 such that g · exp(b), which may underflow, is Gamma(a, 1) of this `shape`."""
+    first, second = jax.random.split(key)
+    a = jnp.broadcast_to(a, shape)
+    log_boost = jnp.log1p(-jax.random.uniform(second, shape, a.dtype)) / a
+    return _marsaglia_tsang(jnp.where(a < 1, a + 1, a), first), jnp.where(a < 1, log_boost, 0)
+
+
+@jax.custom_jvp
+def _marsaglia_tsang(a: Array, key: Array) -> Array:
+    """Gamma(a, 1) for a ≥ 1, all draws at once, where JAX's sampler takes them in turn."""
+
+    def propose(d: Array, u: Array, v: Array) -> tuple[Array, Array]:
+        z = 2**0.5 * lax.erf_inv(2 * u - 1)
+        t = z / jnp.sqrt(9 * d)
+        draw, excess = d * (1 + t) ** 3, t * (3 + t * (3 + t))
+        return draw, (t <= -1) | (jnp.log(v) > z * z / 2 + d * (3 * jnp.log1p(t) - excess))
+
+    return by_rejection(propose, key, a - 1 / 3, 0.05)
+
+
+@_marsaglia_tsang.defjvp
+def _marsaglia_tsang_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    a, draws = primals[0], _marsaglia_tsang(*primals)
+    # JAX's series for the implicit derivative takes about √a terms and loses digits, so for a
+    # large shape its asymptotic form stands in.
+    large = a > 1e4
+    offset = draws / a - 1
+    asymptotic = (
+        1 + polynomial([0, 1 / 2, -1 / 6, 1 / 12, -1 / 20], offset) + (1 / 6 + offset / 12) / a
+    )
+    series = lax.random_gamma_grad(jnp.where(large, 1, a), jnp.where(large, 1, draws))
+    return draws, jnp.where(large, asymptotic, series) * tangents[0]
 
 
 def gamma_kernel(shape: Array, rate: Array, x: Array, log_x: Array) -> Array:
@@ -124,8 +161,11 @@ def _solve_for_shape(gap: Array) -> Array:
     """
     root = jnp.sqrt((gap - 3) ** 2 + 24 * gap)
     shape = jnp.where(gap < 3, (3 - gap + root) / (12 * gap), 2 / (root + gap - 3))
-    for _ in range(3):
-        shape /= 1 + (gap + digamma_remainder(shape)) / (shape * trigamma_remainder(shape))
+
+    def step(_: int, a: Array) -> Array:
+        return a / (1 + (gap + digamma_remainder(a)) / (a * trigamma_remainder(a)))
+
+    shape = lax.fori_loop(0, 3, step, shape)
     return poison(shape, gap > 0)
 
 

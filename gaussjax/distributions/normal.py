@@ -25,7 +25,7 @@ from gaussjax._checks import (
 from gaussjax._conditioning import LOG_TWO_PI, log_density
 from gaussjax._linalg import negative_tolerance
 from gaussjax._pytree import field
-from gaussjax._special import deviance, non_negative, safe_log, safe_sqrt
+from gaussjax._special import non_negative, safe_log, safe_sqrt
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.samples import average, centre
 
@@ -132,9 +132,8 @@ class Normal(ExpFamily):
     def _kl_divergence(self, q: Self) -> Array:
         gap, point_mass = self.mean - q.mean, q.variance == 0
         variance = jnp.where(point_mass, 1, q.variance)
-        divergence = (
-            deviance(jnp.ones_like(gap), self.variance / variance) + gap * (gap / variance)
-        ) / 2
+        ratio = self.variance / variance
+        divergence = (ratio - 1 - safe_log(ratio) + gap * (gap / variance)) / 2
         return jnp.where(
             point_mass & (self.variance == 0) & (gap == 0),
             0,

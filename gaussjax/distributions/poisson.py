@@ -78,7 +78,7 @@ class Poisson(ExpFamily):
         high = lax.cond(
             small.all(),
             lambda: like,
-            lambda: _by_squeeze(second, jnp.maximum(rate, _REJECTION_FROM), like),
+            lambda: by_rejection(_propose, second, jnp.maximum(rate, like + _REJECTION_FROM), 0.25),
         )
         return jnp.where(small, low, high)
 
@@ -95,15 +95,11 @@ def _by_inversion(level: Array, rate: Array) -> Array:
     return count
 
 
-def _by_squeeze(key: Array, rate: Array, like: Array) -> Array:
+def _propose(rate: Array, u: Array, v: Array) -> tuple[Array, Array]:
     """Hörmann's (1993) transformed rejection."""
     b = 0.931 + 2.53 * jnp.sqrt(rate)
-    a, hat = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
-
-    def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        edge = 0.5 - abs(u - 0.5)
-        count = jnp.floor(rate) + jnp.floor((2 * a / edge + b) * (u - 0.5) + rate % 1 + 0.43)
-        too_high = jnp.log(v * hat / (a / edge**2 + b)) > _log_mass(count, rate)
-        return count, (count < 0) | (edge == 0) | too_high
-
-    return by_rejection(propose, key, like)
+    a, hat, edge = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), 0.5 - abs(u - 0.5)
+    whole = jnp.floor(rate)
+    count = whole + jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
+    too_high = jnp.log(v * hat / (a / edge**2 + b)) > _log_mass(count, rate)
+    return count, (count < 0) | (edge == 0) | too_high

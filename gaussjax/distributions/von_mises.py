@@ -158,15 +158,14 @@ _concentration = implicit(
 @jax.custom_jvp
 def _deviation(kappa: Array, key: Array) -> Array:
     """Draws about 0 by Best and Fisher's method, in half angles, which stay exact for a large κ."""
-    least = 0.5 + 0.25 / (jnp.hypot(kappa, 0.5) + kappa)
-    width = jnp.sqrt(least / (least + 2 * kappa))
 
-    def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        tangent = width * jnp.tan(jnp.pi * (u - 0.5))
+    def propose(kappa: Array, u: Array, v: Array) -> tuple[Array, Array]:
+        least = 0.5 + 0.25 / (jnp.hypot(kappa, 0.5) + kappa)
+        tangent = jnp.sqrt(least / (least + 2 * kappa)) * jnp.tan(jnp.pi * (u - 0.5))
         c = least + 2 * kappa * tangent**2 / (1 + tangent**2)
         return tangent, v > c * jnp.exp(1 - c)
 
-    return 2 * jnp.arctan(by_rejection(propose, key, kappa))
+    return 2 * jnp.arctan(by_rejection(propose, key, kappa, 0.35))
 
 
 @_deviation.defjvp

@@ -22,6 +22,7 @@ from gaussjax._special import (
 )
 from gaussjax.covariances import Full
 from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.gamma import Gamma
 from gaussjax.distributions.samples import average, centre
 
 
@@ -185,8 +186,8 @@ class Wishart(ExpFamily):
     def _sample_root(self, key: Array, shape: tuple[int, ...]) -> Array:
         """Lower-triangular roots of draws, by Bartlett's decomposition."""
         size, dtype, (first, second) = self._dim, self.scale.dtype, jax.random.split(key)
-        squares = 2 * jax.random.gamma(first, self._shapes(), (*shape, size), dtype)
-        roots = jnp.sqrt(jnp.maximum(squares, jnp.finfo(dtype).tiny))
+        squares = Gamma(self._shapes(), jnp.asarray(0.5, dtype))._sample(first, (*shape, size))
+        roots = jnp.sqrt(squares)
         bartlett = jnp.tril(jax.random.normal(second, (*shape, size, size), dtype), -1) + roots[
             ..., None
         ] * jnp.eye(size, dtype=dtype)

@@ -180,6 +180,7 @@ def test_a_different_mask_for_each_row(make, rng):
 
 
 @pytest.mark.parametrize("rows", [2, 9])
+@pytest.mark.broad
 def test_linear_maps_of_the_prior(make, rows, rng):
     p, mean, covariance = gaussian(make, rng)
     A, b, y, noise = (
@@ -213,6 +214,7 @@ def pairs():
 
 
 @pytest.mark.parametrize(("first", "second"), pairs())
+@pytest.mark.broad
 def test_divergences_and_products(first, second, rng):
     (p, p_mean, P), (q, q_mean, Q) = gaussian(first, rng), gaussian(second, rng)
 
@@ -230,6 +232,7 @@ def test_divergences_and_products(first, second, rng):
     close(everything(p, q), (divergence, product, dense_log_prob(p_mean, q_mean, P + Q)))
 
 
+@pytest.mark.broad
 def test_batches_in_float32(make, rng):
     members = [gaussian(make, rng) for _ in range(3)]
     batch, x = stack([p for p, *_ in members]), rng.normal(size=(2, 1, DIM)).astype(np.float32)
@@ -244,6 +247,7 @@ def test_batches_in_float32(make, rng):
 
 
 @pytest.mark.parametrize("make", [m for m in STRUCTURES if m is not low_rank_with_a_sharp_entry])
+@pytest.mark.broad
 def test_derivatives_to_second_order(make, rng):
     p, x = gaussian(make, rng)[0], rng.normal(size=DIM)
 

@@ -162,6 +162,22 @@ def test_parameters_of_a_million(dtype, tolerance):
     )
 
 
+@pytest.mark.parametrize("shape", [0.3, 9e3, 2e4])
+def test_the_derivative_of_gamma_draws(shape):
+    draws, slopes = jax.jvp(
+        lambda a: gj.Gamma(a, 1).sample(jax.random.key(0), 50_000), (shape,), (1.0,)
+    )
+    if shape < 1:
+        assert slopes.mean() == pytest.approx(1, abs=0.03)
+    else:  # Each draw keeps its quantile.
+        levels = stats.gamma.cdf(draws[:20], shape)
+        close(
+            slopes[:20],
+            stats.gamma.ppf(levels, shape + 0.5) - stats.gamma.ppf(levels, shape - 0.5),
+            1e-8,
+        )
+
+
 def test_divergences_of_close_members_are_not_negative(rng):
     a, b = (10 ** rng.uniform(-3, 6, (2, 5000))).astype(np.float32)
     c = np.nextafter(a, np.inf)
@@ -244,6 +260,8 @@ def test_estimates_from_float32_data_far_from_zero(rng):
         (gj.VonMises(np.float32(0), np.float32(1e6)), stats.norm(0, 1e-3)),
         (gj.VonMises(0, 0), stats.uniform(-np.pi, 2 * np.pi)),
         (gj.Gamma(np.float32(1e6), np.float32(1)), stats.gamma(1e6)),
+        (gj.Gamma(1, 1), stats.gamma(1)),
+        (gj.Gamma(0.05, 1), stats.gamma(0.05)),
     ],
     ids=lambda p: repr(p) if isinstance(p, gj.ExpFamily) else "",
 )

@@ -226,6 +226,7 @@ def test_density_and_moments_by_quadrature(case):
         close(r["entropy"], -masses @ expected, 1e-6)
 
 
+@pytest.mark.broad
 def test_the_log_normalizer_generates_the_moments(case):
     p, *_, fixed = case
 
@@ -259,6 +260,7 @@ def test_round_trips_of_a_batch_and_their_derivatives(case):
     close((again, tangent), (eta, member(eta, np.array([1, 0]))), 1e-11)
 
 
+@pytest.mark.broad
 def test_weighted_masked_data_in_float32(case):
     p, log_p, _, (x, volumes), fixed = case
     masses = volumes * np.exp(log_p(x))
@@ -294,6 +296,7 @@ def test_samples_have_the_mean_parameters(name):
 
 
 @pytest.mark.parametrize("name", ["Gamma", "Beta", "VonMises", "NormalWishart"])
+@pytest.mark.broad
 def test_samples_are_reparameterised(name):
     p = CASES[name].p
 

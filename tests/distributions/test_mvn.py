@@ -268,6 +268,7 @@ USES = {
     ids=["Full", "Semidefinite", "Diagonal", "LowRank"],
 )
 @pytest.mark.parametrize("use", USES)
+@pytest.mark.broad
 def test_a_bad_member_under_a_trace_is_nan_alone(build, good, bad, use):
     function = jax.jit(jax.vmap(jax.value_and_grad(lambda a: USES[use](build(a)).sum())))
     values, gradients = jax.device_get(function(np.array([good, *bad], float)))

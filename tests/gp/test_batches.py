@@ -42,6 +42,7 @@ def test_many_data_sets_of_different_sizes(count, n, through, rng):
 
 
 @pytest.mark.parametrize("n", [5, 12, 50])
+@pytest.mark.broad
 def test_padding_changes_no_gradient(n, rng):
     def objective(gp, X, y, known, observed):
         targets = gp.condition(X, y, observed, known).predict([[1.0, 2.0]])
