@@ -13,7 +13,7 @@ from gaussjax._linalg import Cholesky, dot, take
 
 T = TypeVar("T")
 
-Proposal = Callable[[Array, Array, Array], tuple[Array, Array]]
+Proposal = Callable[[Any, Array, Array], tuple[Array, Array]]
 """From a parameter and two uniform numbers, a candidate and whether it is rejected."""
 
 MOST_STEPS = 200
@@ -81,30 +81,31 @@ def invert_gradient(gradient: Callable[[Array], Array], target: Array, start: Ar
     return lax.custom_root(lambda x: gradient(x) - target, start, search, tangent_solve)
 
 
-def by_rejection(propose: Proposal, key: Array, parameter: Array, rejection_rate: float) -> Array:
-    """A draw for each entry of `parameter`, given a bound on how often `propose` rejects."""
+def by_rejection(propose: Proposal, key: Array, parameters: Any, rejection_rate: float) -> Array:
+    """A draw for each entry of `parameters`, an array or a tuple of equally shaped ones.
 
-    def attempt(parameter: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    `rejection_rate` bounds how often `propose` rejects; it affects only the speed.
+    """
+
+    def attempt(parameters: Any, state: Any) -> tuple[Array, Array, Array]:
         key, draws, pending = state
         key, used = jax.random.split(key)
-        candidate, rejected = propose(
-            parameter, *jax.random.uniform(used, (2, len(draws)), draws.dtype)
-        )
+        u, v = jax.random.uniform(used, (2, len(draws)), draws.dtype)
+        candidate, rejected = propose(parameters, u, v)
         return key, jnp.where(pending, candidate, draws), pending & rejected
 
-    def until(parameter: Array, state: Any, remaining: int) -> Any:
+    def until(parameters: Any, key: Array, pending: Array, remaining: int) -> Any:
+        start = key, jnp.zeros_like(pending, like.dtype), pending
         return lax.while_loop(
-            lambda s: s[2].sum() > remaining, functools.partial(attempt, parameter), state
+            lambda s: s[2].sum() > remaining, functools.partial(attempt, parameters), start
         )
 
-    flat = parameter.ravel()
+    like, flat = jax.tree.leaves(parameters)[0], jax.tree.map(jnp.ravel, parameters)
     # Once few draws are pending, gather them, so that the last rounds cost little.
-    few = int(min(1.2 * rejection_rate, 1 / 7) * flat.size) if flat.size > 2000 else 0
-    key, draws, pending = until(flat, (key, jnp.zeros_like(flat), jnp.ones_like(flat, bool)), few)
+    few = int(min(1.2 * rejection_rate, 1 / 7) * like.size) if like.size > 2000 else 0
+    key, draws, pending = until(flat, key, jnp.ones(like.size, bool), few)
     if few:
-        (places,) = jnp.nonzero(pending, size=few, fill_value=flat.size)
-        _, late, _ = until(
-            take(flat, places), (key, jnp.zeros(few, flat.dtype), places < flat.size), 0
-        )
-        draws = draws.at[places].set(late, mode="drop")
-    return draws.reshape(parameter.shape)
+        (places,) = jnp.nonzero(pending, size=few, fill_value=like.size)
+        gathered = jax.tree.map(lambda x: take(x, places), flat)
+        draws = draws.at[places].set(until(gathered, key, places < like.size, 0)[1], mode="drop")
+    return draws.reshape(like.shape)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # Entries of a working array: within a CPU's cache, and enough to fill an accelerator.
 CPU_ENTRIES = 2**18
-ACCELERATOR_ENTRIES = 2**26
+ACCELERATOR_ENTRIES = 2**25
 
 # From this many members, a batch repays the compilation of unrolled code.
 LARGE_BATCH = 1024

@@ -33,6 +33,9 @@ def _minus_products(start: Array, pairs: Iterable[tuple[Array, Array]]) -> Array
 def scaled_by_pivot(entries: Array, position: int) -> Array:
     """`entries` over the root of their pivot, at `position` on the last axis."""
     root = jnp.sqrt(entries[..., position, None])
+    if entries.shape[-1] == 1:
+        # XLA would merge the quotient below with later ones, into powers that overflow.
+        return root
     return jnp.where(jnp.arange(entries.shape[-1]) == position, root * root, entries) / root
 
 

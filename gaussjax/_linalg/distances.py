@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gaussjax._linalg.device import tuned_for_cpu
 from gaussjax._linalg.products import UNROLL, add_up
 
 INPUTS_PER_PASS = 16
@@ -46,7 +45,7 @@ def _in_passes(xs: Array, zs: Array, scales: Array, step: int) -> Array:
     distances = lax.scan(add, jnp.zeros((xs.shape[1], zs.shape[1]), xs.dtype), groups)[0]
     if grouped == len(xs):
         return distances
-    return distances + jax.checkpoint(_sum_of_squares)(xs[grouped:], zs[grouped:], scales[grouped:])
+    return distances + _sum_of_squares(xs[grouped:], zs[grouped:], scales[grouped:])
 
 
 @jax.custom_jvp
@@ -60,6 +59,6 @@ def _distances(xs: Array, zs: Array, scales: Array) -> Array:
 
 @_distances.defjvp
 def _distances_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # Unrolled, a CPU's reverse pass would hold every input's differences at once.
-    in_passes = functools.partial(_in_passes, step=1 if tuned_for_cpu() else INPUTS_PER_PASS)
+    # Unrolled, the reverse pass would hold every input's differences at once.
+    in_passes = functools.partial(_in_passes, step=1)
     return _distances(*primals), jax.jvp(in_passes, primals, tangents)[1]

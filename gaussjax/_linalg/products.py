@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gaussjax._linalg.device import tuned_for_cpu
+
 UNROLL = 8
 """Up to this size, loops over a matrix are written out, and vectorise over the batch."""
 
@@ -15,22 +17,26 @@ def add_up(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def total(x: Array) -> Array:
-    """The sum over the last axis. Written out when short, it fuses with what computes `x`."""
-    return total_of(lambda x: x, x)
-
-
-def total_of(function: Callable[..., Array], *vectors: Array) -> Array:
-    """The sum of an elementwise `function`. Over short vectors it vectorises along the batch."""
+def _summed(function: Callable[..., Array], *vectors: Array, unroll: bool = True) -> Array:
     size = vectors[0].shape[-1]
-    if 0 < size <= UNROLL:
+    if unroll and 0 < size <= UNROLL:
         return add_up(function(*(v[..., k] for v in vectors)) for k in range(size))
     return function(*vectors).sum(-1)
 
 
+def total(x: Array) -> Array:
+    """The sum over the last axis. Written out when short, it fuses with what computes `x`."""
+    return _summed(lambda x: x, x)
+
+
+def total_of(function: Callable[..., Array], *vectors: Array) -> Array:
+    """The sum of a costly elementwise `function`. Only a CPU gains from writing it out."""
+    return _summed(function, *vectors, unroll=tuned_for_cpu())
+
+
 def dot(a: Array, b: Array) -> Array:
     """Σₖ a[..., k] b[..., k] for matching rows."""
-    return total_of(jnp.multiply, a, b)
+    return _summed(jnp.multiply, a, b)
 
 
 def all_finite(values: Array) -> Array:

@@ -18,6 +18,7 @@ from gaussjax._special import (
     sigmoid,
     times_log,
 )
+from gaussjax.distributions.count_samplers import binomial_draws
 from gaussjax.distributions.counts import COUNT, Chance, exactly_one, required
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.samples import Samples, average
@@ -205,5 +206,7 @@ class Binomial(TwoOutcomes):
         return poison(times_log(self._trials(), success + failure), self._trials() == q._trials())
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        trials, chance = jax.lax.stop_gradient((self.trials, self._chance()))
-        return jax.random.binomial(key, trials, chance, shape, chance.dtype)
+        success, failure = self._outcomes()
+        return binomial_draws(
+            key, jnp.broadcast_to(self.trials, shape), success.value, failure.value
+        )

@@ -18,6 +18,7 @@ from gaussjax._special import (
     safe_log,
     times_log,
 )
+from gaussjax.distributions.count_samplers import binomial_draws
 from gaussjax.distributions.counts import COUNT, Chance, exactly_one, required
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.samples import Samples, average
@@ -288,7 +289,9 @@ class Multinomial(ManyOutcomes):
 
     def _log_prob(self, x: Array) -> Array:
         remainders = log_factorial_remainder(self.trials) - total(log_factorial_remainder(x))
-        return remainders - total(self._outcomes().misfit(x, self.trials))
+        return jnp.where((x == self.trials).any(), 0, remainders) - total(
+            self._outcomes().misfit(x, self.trials)
+        )
 
     def _mean(self) -> Array:
         return self.trials * self._outcomes().value
@@ -307,8 +310,13 @@ class Multinomial(ManyOutcomes):
         return poison(times_log(self._trials(), per_trial), self._trials() == q._trials())
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        trials, chances = lax.stop_gradient((self.trials, self._outcomes().value))
-        chances = jnp.broadcast_to(chances, (*shape, self.classes))
-        return jax.random.multinomial(
-            key, jnp.broadcast_to(trials, shape), chances, dtype=chances.dtype
-        )
+        def next_class(left: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            key, chance, later = step
+            counts = binomial_draws(key, left, chance, later)
+            return left - counts, counts
+
+        chances = jnp.moveaxis(self._outcomes().value, -1, 0)
+        later = jnp.cumsum(chances[::-1], 0)[::-1][1:]
+        steps = jax.random.split(key, self.classes - 1), chances[:-1], later
+        last, counts = lax.scan(next_class, jnp.broadcast_to(self.trials, shape), steps)
+        return jnp.moveaxis(jnp.concatenate([counts, last[None]]), 0, -1)

@@ -42,9 +42,8 @@ class Chance(NamedTuple):
 
     def log_binomial(self, complement: "Chance", count: Array, trials: Array) -> Array:
         whole, own, rest = map(log_factorial_remainder, (trials, count, trials - count))
-        return (whole - own - rest) - (
-            self.misfit(count, trials) + complement.misfit(trials - count, trials)
-        )
+        remainders = jnp.where((count == 0) | (count == trials), 0, whole - own - rest)
+        return remainders - (self.misfit(count, trials) + complement.misfit(trials - count, trials))
 
     def expected_surprise(self, complement: "Chance", trials: Array) -> Array:
         """This outcome's share of the entropy: the mean of F(count) + misfit."""
@@ -53,6 +52,10 @@ class Chance(NamedTuple):
         own = log_factorial_remainder(counts) + self.misfit(counts, trials)
         log_prob = self.log_binomial(complement, counts, trials)
         return expectation(own, jnp.where(possible, log_prob, -jnp.inf))
+
+
+def log_poisson(count: Array, rate: Array) -> Array:
+    return -deviance(count, rate) - log_factorial_remainder(count)
 
 
 def grid_of_counts(mean: Array, variance: Array) -> Array:

@@ -257,6 +257,8 @@ def test_estimates_from_float32_data_far_from_zero(rng):
         (gj.Poisson(np.float32(10)), stats.poisson(10)),
         (gj.Poisson(np.float32(4e6)), stats.poisson(4e6)),
         (gj.Binomial(np.float32(1e6), np.float32(0.25)), stats.binom(10**6, 0.25)),
+        (gj.Binomial(np.float32(21), np.float32(0.5)), stats.binom(21, 0.5)),
+        (gj.Binomial(np.float32(99), np.float32(0.9)), stats.binom(99, 0.9)),
         (gj.VonMises(np.float32(0), np.float32(1e6)), stats.norm(0, 1e-3)),
         (gj.VonMises(0, 0), stats.uniform(-np.pi, 2 * np.pi)),
         (gj.Gamma(np.float32(1e6), np.float32(1)), stats.gamma(1e6)),

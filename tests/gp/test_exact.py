@@ -200,6 +200,15 @@ def test_there_is_no_jitter(unit):
     close(gp.log_marginal_likelihood(*data), -3.6166437186618436 - 3 * np.log(unit))
 
 
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+@pytest.mark.parametrize("n", [1, 2, 8, 20])
+def test_float32_in_extreme_units(n, unit, rng):
+    X, y = rng.normal(size=(2, n)).astype(np.float32)
+    targets = gj.GP(RBF(1, unit**2), 0.1 * unit**2).condition(X, unit * y).predict([0.3])
+    _, mean, covariance = dense_gp(X.astype(float), y, [0.3])
+    close((targets.mean / unit, targets.variance / unit**2), (mean, covariance[0] + 0.1), 1e-4)
+
+
 @pytest.mark.parametrize("n", [4, 12, 60])
 def test_repeated_inputs_need_noise(n, rng):
     X, y = 3 * np.arange(float(n)), rng.normal(size=n)
