@@ -84,7 +84,8 @@ log_sigmoid.defjvps(lambda dx, _, x: dx * sigmoid(-x))
 
 def deviance_near(x: Array, mean: Array) -> tuple[Array, Array]:
     """Where x is near `mean`, and there `deviance` by its series in (x - mean) / (x + mean)."""
-    near = abs(x - mean) < 0.2 * (x + mean)
+    # Not abs(x - mean) < ...: on a GPU, JAX 0.11.2 saved that mask wrongly for the reverse pass.
+    near = (x < 1.5 * mean) & (mean < 1.5 * x)
     gap = jnp.where(near, x - mean, 0)
     v = gap / jnp.where(near, x + mean, 1)
     terms = 11 if v.dtype == jnp.float64 else 5

@@ -23,7 +23,7 @@ ACCELERATOR_ENTRIES = 2**25
 LARGE_BATCH = 1024
 
 # Fewer rows than this leave matrix products short of their full rate.
-MIN_ROWS = 512
+MIN_ROWS = 1024
 
 
 def map_chunks(function: Callable[..., T], most: int, *arrays: Any) -> T:

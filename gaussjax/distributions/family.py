@@ -55,6 +55,20 @@ class ExpFamily(Pytree):
 
     _NATURAL_RANKS: ClassVar[Any] = None
 
+    def __post_init__(self) -> None:
+        # A plain number takes the precision of the other parameters.
+        fields, values = self.__dataclass_fields__, vars(self)
+        given = {
+            n: values[n]
+            for n in self._leaf_names
+            if fields[n].metadata.get("domain") and values[n] is not None
+        }
+        dtype = float_type(*given.values())
+        self._set(
+            **{name: as_floats(name.lstrip("_"), value, dtype) for name, value in given.items()}
+        )
+        super().__post_init__()
+
     # What a new family defines. These see one point and one batch member.
 
     def u(self, x: Any) -> Any:

@@ -12,7 +12,7 @@ from gaussjax._checks import NON_NEGATIVE, REAL, poison
 from gaussjax._conditioning import LOG_TWO_PI
 from gaussjax._iteration import by_rejection, implicit
 from gaussjax._pytree import field
-from gaussjax._special import polynomial, safe_sqrt
+from gaussjax._special import polynomial
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.samples import average
 
@@ -114,8 +114,10 @@ def _polar(vector: Array) -> tuple[Array, Array]:
         raise ValueError(
             f"The parameters of a VonMises must have shape (..., 2), got (..., {len(vector)})."
         )
-    length = safe_sqrt(vector[0] ** 2 + vector[1] ** 2)
-    return jnp.arctan2(vector[1], jnp.where(length == 0, 1, vector[0])), length
+    # Polar coordinates have no derivative at the origin, but an immeasurable step away they do.
+    x, y = vector
+    x = x + jnp.where((x == 0) & (y == 0), jnp.finfo(x.dtype).tiny ** 0.25, 0)
+    return jnp.arctan2(y, x), jnp.hypot(x, y)
 
 
 def _asymptotic_spread(terms: int) -> list[float]:

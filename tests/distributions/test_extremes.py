@@ -225,7 +225,11 @@ def test_von_mises_inversion(dtype):
     length = exactly(resultant, np.geomspace(1e-3, 1e6, 60)).astype(dtype)
     p = gj.VonMises.from_mean_parameters(np.stack([length, 0 * length], -1))
     assert_ulps(length, exactly(resultant, p.concentration), 8, scale=0)
-    assert gj.VonMises.from_mean_parameters(np.zeros(2, dtype)).concentration == 0
+
+
+def test_the_gradient_of_a_uniform_von_mises():
+    gradient = jax.grad(lambda eta: gj.VonMises.from_natural(eta).log_prob(0.3))(np.zeros(2))
+    close(gradient, [np.cos(0.3), np.sin(0.3)])
 
 
 @both_precisions

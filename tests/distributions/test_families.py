@@ -342,6 +342,11 @@ def test_a_normal_wishart_in_two_dimensions():
     close(sampled, exact, 0.02)
 
 
+def test_plain_numbers_follow_the_other_parameters():
+    members = gj.Gamma(np.float32(2), 1), gj.Binomial(3, np.float32(0.5))
+    assert {leaf.dtype for leaf in jax.tree.leaves(members)} == {np.dtype(np.float32)}
+
+
 def test_the_books_forms():
     assert gj.Bernoulli(0.75).natural == gj.Bernoulli(0.75).logit == pytest.approx(np.log(3))
     close(

@@ -122,7 +122,7 @@ def test_reverse_over_reverse_and_forward_over_forward_agree(rng):
 
 
 def test_gradient_through_chunks_of_test_points(rng):
-    X, y, Z = rng.normal(size=300), rng.normal(size=300), rng.normal(size=1001)
+    X, y, Z = rng.normal(size=300), rng.normal(size=300), rng.normal(size=1031)
     posterior = gj.GP(RBF(), 0.1).condition(X, y)
     gradient = jax.jit(jax.grad(lambda Z: posterior.predict(Z).variance.sum()))(Z)
     above, below = (np.diag(dense_gp(X, y, Z + step)[2]) for step in (1e-5, -1e-5))
