@@ -15,6 +15,8 @@ import numpy as np
 OURS = "gaussjax"
 TEXTBOOK = "textbook JAX"
 
+OWN_THREADS = {"SciPy", "scikit-learn", "GPyTorch"}
+
 # The module that each peer needs.
 MODULES = {
     "tinygp": "tinygp",
@@ -114,9 +116,11 @@ def race(row, entrants, rounds, budget):
     for name, (*_, answer) in firsts.items():
         if not (error := disagreement(answer, firsts[OURS][2])) <= row.tolerance:
             raise SystemExit(f"{row.name}: {name} differs from {OURS} by {error:.1e}.")
+    time.sleep(0.25)
     times = {name: [] for name in entrants}
     for _ in range(rounds):
         for name, entrant in entrants.items():
             times[name] += entrant.times(budget)
-            time.sleep(budget / 4)  # BLAS threads spin for a while after their work.
+            if name in OWN_THREADS:
+                time.sleep(0.25)  # Their idle threads spin, and would slow the next contender.
     return {name: (statistics.median(times[name]), *firsts[name][:2]) for name in entrants}
