@@ -22,7 +22,7 @@ from gaussjax._checks import (
     float_type,
     poison,
 )
-from gaussjax._linalg import matmul, symmetrised, total
+from gaussjax._linalg import total
 from gaussjax._pytree import astype, check_parameters
 from gaussjax.distributions.bernoulli import Bernoulli, Binomial
 from gaussjax.distributions.categorical import Categorical, Multinomial
@@ -34,7 +34,7 @@ from gaussjax.distributions.mvn import MVN
 from gaussjax.distributions.normal import Normal
 from gaussjax.distributions.normal_priors import NormalGamma, NormalWishart
 from gaussjax.distributions.poisson import Poisson
-from gaussjax.distributions.samples import Samples, centre
+from gaussjax.distributions.samples import Samples, scatter
 from gaussjax.distributions.wishart import factorise
 
 Prior = TypeVar("Prior", bound=ExpFamily)
@@ -180,22 +180,22 @@ def _pooled(
         [prior.location.reshape(1, -1), x.reshape(len(x), prior.location.size)]
     )
     weights = jnp.append(prior.count, weights)
-    location, deviations = centre(points, weights)
-    return location, weights.sum(), symmetrised(matmul(deviations.T, weights[:, None] * deviations))
+    location, squares = scatter(points, weights)
+    return location, weights.sum(), squares
 
 
 def _scalars(prior: NormalGamma, x: Array, weights: Array) -> Update:
-    location, count, scatter = _pooled(prior, x, weights)
+    location, count, squares = _pooled(prior, x, weights)
     posterior = NormalGamma(
-        location[0], count, prior.shape + weights.sum() / 2, prior.rate + scatter[0, 0] / 2
+        location[0], count, prior.shape + weights.sum() / 2, prior.rate + squares[0, 0] / 2
     )
     mean, precision = point = _typical(posterior)
     return posterior, point, _each(Normal(mean, 1 / precision), x)
 
 
 def _vectors(prior: NormalWishart, x: Array, weights: Array) -> Update:
-    location, count, scatter = _pooled(prior, x, weights)
-    scale = factorise(factorise(prior.scale).inverse() + scatter).inverse()
+    location, count, squares = _pooled(prior, x, weights)
+    scale = factorise(factorise(prior.scale).inverse() + squares).inverse()
     posterior = NormalWishart(location, count, prior.degrees + weights.sum(), scale)
     point = _typical(posterior)
     return posterior, point, MVN.from_precision(*point).log_prob(x)

@@ -34,11 +34,10 @@ def _poison_derivatives_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return _poison_derivatives(*primals), poison(tangents[0], primals[1])
 
 
-def _checked(function: Callable[..., Any], *members: ExpFamily, valid: Any = True) -> Any:
+def _checked(function: Callable[..., Any], *members: ExpFamily) -> Any:
     """`function(*members)` in full precision: NaN in value and gradient unless they are valid."""
     with jax.default_matmul_precision("highest"):
-        for member in members:
-            valid = valid & member._is_valid()
+        valid = functools.reduce(jnp.logical_and, (member._is_valid() for member in members))
         return poison(function(*_poison_derivatives(members, valid)), valid)
 
 

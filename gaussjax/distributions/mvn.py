@@ -30,14 +30,14 @@ from gaussjax._checks import (
     poison,
 )
 from gaussjax._conditioning import LOG_TWO_PI
-from gaussjax._linalg import all_finite, inner, matmul, symmetrised
+from gaussjax._linalg import all_finite, inner
 from gaussjax._pytree import Pytree, check_parameters, field
 from gaussjax.covariances import Covariance, Full, Isotropic, Precision
 from gaussjax.covariances.full import arrays_of, as_covariance
 from gaussjax.distributions import mvn_algebra as algebra
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.indices import Partition, as_partition
-from gaussjax.distributions.samples import centre
+from gaussjax.distributions.samples import scatter
 
 if TYPE_CHECKING:
     from gaussjax.distributions.linear_gaussian import LinearGaussian
@@ -321,10 +321,8 @@ class MVN(ExpFamily):
 
     @classmethod
     def _estimate(cls, x: Array, weights: Array) -> Self:
-        mean, deviations = centre(x, weights)
-        return cls(
-            mean, symmetrised(matmul(deviations.T, weights[:, None] * deviations)) / weights.sum()
-        )
+        mean, squares = scatter(x, weights)
+        return cls(mean, squares / weights.sum())
 
     @classmethod
     def _any_member(cls, x: Array) -> Self:

@@ -25,6 +25,7 @@ from gaussjax._checks import (
     narrows,
     spread,
 )
+from gaussjax._linalg import matmul, symmetrised
 
 
 def parts_of(name: str, value: Any, ranks: Any) -> list[Any]:
@@ -60,6 +61,12 @@ def centre(values: Array, weights: Array) -> tuple[Array, Array]:
     rough = jax.lax.stop_gradient(average(values, weights))
     correction = average(values - rough, weights)
     return rough + correction, values - rough - correction
+
+
+def scatter(vectors: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean of the rows, and Σₙ weights[n] dₙ dₙᵀ over their deviations from it."""
+    mean, deviations = centre(vectors, weights)
+    return mean, symmetrised(matmul(deviations.T, weights[:, None] * deviations))
 
 
 class Samples(NamedTuple):
