@@ -277,3 +277,26 @@ def test_samplers_follow_the_distribution(p, oracle):
     assert abs(
         np.searchsorted(draws, points, "right") / len(draws) - oracle.cdf(points)
     ).max() < 2 / np.sqrt(len(draws))
+
+
+@pytest.mark.parametrize("kappa", [0, 1e-9, 0.03, 0.05, 0.99, 1.01])
+def test_a_von_mises_is_smooth_in_eta_through_the_origin(kappa):
+    angles = np.arange(64) * np.pi / 32
+    u, eta = np.stack([np.cos(angles), np.sin(angles)]), kappa * np.array([0.6, -0.8])
+    weights = np.exp(eta @ u)
+    fisher = np.cov(u, aweights=weights, ddof=0)
+    curvatures, fisher_and_inverse = _von_mises_curvatures(eta, u @ weights / weights.sum())
+    close(curvatures, np.stack([-fisher, fisher, fisher, fisher]), 1e-12)
+    close(fisher_and_inverse, (fisher, np.linalg.inv(fisher)), 1e-12)
+
+
+@jax.jit
+def _von_mises_curvatures(eta, m):
+    def values(moved):
+        p, q = gj.VonMises.from_natural(moved), gj.VonMises.from_natural(eta)
+        return jnp.stack(
+            [p.log_prob(0.3), p.log_normalizer(), p.kl_divergence(q), q.kl_divergence(p)]
+        )
+
+    inverse = jax.jacfwd(lambda m: gj.VonMises.from_mean_parameters(m).natural)(m)
+    return jax.hessian(values)(eta), (gj.VonMises.from_natural(eta).fisher(), inverse)
