@@ -45,6 +45,8 @@ class Row:
     tolerance: float = 1e-8
     summarise: Callable[[Any], Any] = lambda answer: answer
     """Reduces an answer to what must agree."""
+    most_rounds: int = 1000
+    """Limits the rounds of a row that takes many seconds."""
 
 
 def is_installed(contender):
@@ -118,7 +120,7 @@ def race(row, entrants, rounds, budget):
             raise SystemExit(f"{row.name}: {name} differs from {OURS} by {error:.1e}.")
     time.sleep(0.25)
     times = {name: [] for name in entrants}
-    for _ in range(rounds):
+    for _ in range(min(rounds, row.most_rounds)):
         for name, entrant in entrants.items():
             times[name] += entrant.times(budget)
             if name in OWN_THREADS:

@@ -1,4 +1,4 @@
-"""Forecast the CO2 concentration at Mauna Loa, with the kernel of Rasmussen and Williams (2006).
+"""Fit and forecast the CO2 at Mauna Loa, with the kernel of Rasmussen and Williams (2006).
 
 Data: Keeling and Whorf (2004), Scripps Institution of Oceanography, as shipped with statsmodels.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from statsmodels.datasets import co2
 
 import gaussjax as gj
+from gaussjax import plot
 from gaussjax.kernels import RBF, Periodic, RationalQuadratic
 
 
@@ -20,33 +21,26 @@ def load_co2():
     return (monthly.index.year + (monthly.index.month - 1) / 12).to_numpy(), monthly.to_numpy()
 
 
-def rasmussen_williams(mean):
-    trend = RBF(lengthscale=67, variance=66**2)
-    seasons = RBF(lengthscale=90, variance=2.4**2) * Periodic(lengthscale=1.3, period=1)
-    irregularities = RationalQuadratic(lengthscale=1.2, variance=0.66**2, alpha=0.78)
-    weather = RBF(lengthscale=1.6 / 12, variance=0.18**2)
-    return gj.GP(trend + seasons + irregularities + weather, noise_variance=0.19**2, mean=mean)
-
-
 def main(folder):
     years, ppm = load_co2()
-    gp = rasmussen_williams(ppm.mean())
+    # A trend, seasons that drift, irregularities and weather. Only the period is given.
+    kernel = RBF() + RBF() * Periodic(period=1) + RationalQuadratic() + RBF()
+    known = ["mean", "kernel.terms.1.factors.1.period"]
+    result = gj.fit(gj.GP(kernel, mean=ppm.mean()), years, ppm, freeze=known)
+
     grid = np.arange(1958, 2025, 1 / 48)
-    forecast = gp.condition(years, ppm).predict(grid)
+    forecast = result.model.condition(years, ppm).predict(grid)
     low, high = forecast.interval(0.95)
-    evidence = gp.log_marginal_likelihood(years, ppm)
-    print(f"Mauna Loa: {len(years)} months, log marginal likelihood {evidence:.4f}")
+    print(f"Mauna Loa: log marginal likelihood {result.log_marginal_likelihood:.4f}")
     print(f"  end of 2024: {forecast.mean[-1]:.1f} ppm, 95% within {low[-1]:.1f} to {high[-1]:.1f}")
 
     figure, axes = plt.subplots(figsize=(9, 4), layout="constrained")
-    axes.fill_between(grid, low, high, alpha=0.3, linewidth=0, label="95% band")
-    axes.plot(grid, forecast.mean, linewidth=0.8, label="predictive mean")
-    axes.plot(years, ppm, "k.", markersize=2, label="monthly measurements")
+    plot.band(grid, forecast, data=(years, ppm), ax=axes, linewidth=0.8)
     axes.set(xlabel="year", ylabel="CO₂ (ppm)", title="Mauna Loa")
     axes.legend(loc="upper left")
     figure.savefig(folder / "mauna_loa.png", dpi=110)
     print(f"  picture: {folder / 'mauna_loa.png'}")
-    return forecast
+    return result
 
 
 if __name__ == "__main__":

@@ -25,7 +25,13 @@ from gaussjax.distributions.normal_priors import NormalGamma, NormalWishart
 from gaussjax.distributions.poisson import Poisson
 from gaussjax.distributions.von_mises import VonMises
 from gaussjax.distributions.wishart import Wishart
-from gaussjax.gp.exact import GP, GPPosterior
+from gaussjax.fitting.fit import FitResult, fit
+from gaussjax.fitting.parameters import unconstrain
+from gaussjax.gp.exact import GP
+from gaussjax.gp.paths import SampledFunction
+from gaussjax.gp.posterior import GPPosterior
+from gaussjax.gp.trend import LinearTrend
+from gaussjax.linear.ridge import RidgeFit, kernel_ridge
 
 __version__ = "0.1.0"
 
@@ -45,12 +51,14 @@ __all__ = [
     "Dirichlet",
     "ExpFamily",
     "Exponential",
+    "FitResult",
     "Full",
     "GPPosterior",
     "Gamma",
     "Isotropic",
     "Kronecker",
     "LinearGaussian",
+    "LinearTrend",
     "LowRank",
     "Multinomial",
     "Normal",
@@ -58,11 +66,16 @@ __all__ = [
     "NormalWishart",
     "Poisson",
     "Pytree",
+    "RidgeFit",
+    "SampledFunction",
     "Semidefinite",
     "VonMises",
     "Wishart",
     "conjugate_update",
     "field",
+    "fit",
+    "kernel_ridge",
     "kernels",
     "static",
+    "unconstrain",
 ]

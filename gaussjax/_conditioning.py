@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Self, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._checks import poison
 from gaussjax._linalg import (
@@ -25,8 +25,10 @@ from gaussjax._linalg import (
     assemble,
     inner,
     log_det_and_quadratic,
+    padded,
     total,
     with_diagonal,
+    with_rows,
 )
 from gaussjax._pytree import Pytree
 
@@ -100,6 +102,32 @@ class Observation(Pytree):
         """See `Cholesky.laid_out`."""
         return type(self)(self.factor.laid_out(unroll), self.observed)
 
+    def padded(self, size: int) -> Self:
+        """With unobserved entries added, up to `size`."""
+        old = self.factor.size
+        seen = jnp.ones(old, bool) if self.observed is None else self.observed
+        return type(self)(padded(self.factor, size), jnp.pad(seen, (0, size - old)))
+
+    def extended(
+        self, cross: Array, block: Array, start: Array | int, observed: Mask, scale: Array
+    ) -> Self:
+        """With m more entries from `start` on, past all those observed so far.
+
+        `cross` (m, n) is their covariance with the old entries and `block` their own. `observed`
+        and `scale` describe the result, and may be longer than n.
+        """
+        cross = self._seen(cross)(slice(0, self.factor.size))
+        if observed is not None:
+            seen = lax.dynamic_slice_in_dim(observed, start, len(block))
+            cross = hide(cross, seen[:, None])
+            block = hide(block, seen[:, None] & seen, jnp.eye(len(block), dtype=block.dtype))
+        factor = with_rows(self.factor, cross, block, start, hide(scale, observed, 1))
+        return type(self)(factor, observed)
+
+    def whiten(self, rows: Array) -> Array:
+        """L⁻¹r for each r in `rows`, zero where unobserved."""
+        return self.factor.whiten(self._seen(rows))
+
     def weights(self, residual: Array) -> Array:
         """C⁻¹r for each r in `residual`, zero where unobserved."""
         return self.factor.solve(self._seen(residual))
@@ -116,7 +144,7 @@ class Observation(Pytree):
 
         Those of the targets (`prior_scale`) and of C (`scale`) add, the latter through the slope.
         """
-        whitened = self.factor.whiten(self._seen(cross))
+        whitened = self.whiten(cross)
         slope = self.factor.unwhiten(whitened)
         return prior - inner(whitened, whitened), prior_scale + inner(
             slope**2, hide(scale, self.observed)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +81,8 @@ class Pytree:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     _leaf_names: ClassVar[tuple[str, ...]]
     _static_names: ClassVar[tuple[str, ...]]
+    _PATH_NAMES: ClassVar[dict[str, str]] = {}
+    """Fields that go by another name, or by none, in the path of a parameter."""
 
     if TYPE_CHECKING:  # The generated constructors take anything that converts to the fields.
 
@@ -202,21 +204,40 @@ def astype(tree: T, dtype: np.dtype) -> T:
     return jax.tree.map(convert, tree)
 
 
-def parameters(tree: Any, path: str = "") -> Iterator[tuple[str, Any, Domain]]:
-    """The path, value and domain of every parameter in `tree` that declares a domain."""
+class Leaf(NamedTuple):
+    """An array in a tree. `domain` is that of its field, if it declares one."""
+
+    path: str
+    value: Any
+    domain: Domain | None
+    owner: Pytree | None
+    is_internal: bool
+
+
+def named_leaves(
+    tree: Any, path: tuple[str, ...] = (), owner: Pytree | None = None, internal: bool = False
+) -> Iterator[Leaf]:
+    """The leaves of any tree, in their order, with paths such as "kernel.terms.0.variance"."""
     for keys, node in jax.tree.leaves_with_path(tree, is_leaf=_is_pytree):
+        here = (*path, *(jax.tree_util.keystr((key,), simple=True) for key in keys))
         if not isinstance(node, Pytree):
+            yield Leaf(".".join(filter(None, here)), node, None, owner, internal)
             continue
-        prefix = path + "".join(jax.tree_util.keystr((k,), simple=True) + "." for k in keys)
         for name in node._leaf_names:
             value, domain = (
                 getattr(node, name),
                 node.__dataclass_fields__[name].metadata.get("domain"),
             )
+            there = (*here, node._PATH_NAMES.get(name, name.lstrip("_")))
             if domain is not None and isinstance(value, Array | np.ndarray | float):
-                yield prefix + name.lstrip("_"), value, domain
+                yield Leaf(".".join(filter(None, there)), value, domain, node, internal)
             else:
-                yield from parameters(value, f"{prefix}{name}.")
+                yield from named_leaves(value, there, node, internal or name[0] == "_")
+
+
+def parameters(tree: Any) -> Iterator[tuple[str, Any, Domain]]:
+    """The path, value and domain of every parameter in `tree` that declares a domain."""
+    return ((leaf.path, leaf.value, leaf.domain) for leaf in named_leaves(tree) if leaf.domain)
 
 
 def in_domain(*trees: Any) -> Array:

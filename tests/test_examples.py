@@ -15,10 +15,29 @@ def example(name):
     return pytest.importorskip(f"examples.{name}", exc_type=ModuleNotFoundError)
 
 
+@pytest.mark.broad
 def test_mauna_loa(tmp_path):
-    forecast = example("mauna_loa").main(tmp_path)
-    assert forecast.mean[(2020 - 1958) * 48] == pytest.approx(398.56535, abs=1e-4)
+    result = example("mauna_loa").main(tmp_path)
+    assert result.converged
+    assert result.log_marginal_likelihood > -115.06
     assert (tmp_path / "mauna_loa.png").exists()
+
+
+@pytest.mark.broad
+def test_nuts():
+    samples = example("nuts").main(draws=100)
+    assert np.median(samples["noise_variance"]) == pytest.approx(0.04, rel=0.5)
+
+
+@pytest.mark.broad
+def test_deep_kernel():
+    evidence, error = example("deep_kernel").main(steps=300)
+    assert evidence > 30
+    assert error < 0.05
+
+
+def test_bayesian_optimisation():
+    assert example("bayesian_optimisation").main() == pytest.approx(0.757, abs=0.005)
 
 
 def test_volcano(tmp_path):

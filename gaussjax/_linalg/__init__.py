@@ -12,10 +12,11 @@ from gaussjax._linalg.cholesky import (
 )
 from gaussjax._linalg.chunks import any_member, few_at_a_time, map_rows
 from gaussjax._linalg.dense import solve
-from gaussjax._linalg.densities import log_det_and_quadratic
+from gaussjax._linalg.densities import log_det_and_quadratic, restricted_terms
 from gaussjax._linalg.device import check_fits
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate
+from gaussjax._linalg.least_squares import LeastSquares
 from gaussjax._linalg.products import (
     UNROLL,
     add_up,
@@ -42,3 +43,5 @@ from gaussjax._linalg.semidefinite import (
     symmetric_part,
     units_of,
 )
+from gaussjax._linalg.spectrum import Spectrum
+from gaussjax._linalg.updates import padded, with_rows

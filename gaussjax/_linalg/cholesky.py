@@ -111,7 +111,11 @@ class Cholesky(Pytree):
 
         That is its diagonal, or, for a difference, the diagonal that was subtracted from.
         """
-        lower = layout_of(matrix).cholesky(matrix)
+        return cls.judged(layout_of(matrix).cholesky(matrix), scale)
+
+    @classmethod
+    def judged(cls, lower: Triangle, scale: Array) -> Self:
+        """A finished factor, valid unless its matrix is singular at rounding level."""
         return cls(lower, _is_definite(*lax.stop_gradient((lower, scale))))
 
     @classmethod
@@ -119,9 +123,13 @@ class Cholesky(Pytree):
         """Factorise an array that is symmetric by construction."""
         return cls.of(assemble(lambda i, j: matrix[i, j], len(matrix)), diagonal(matrix))
 
+    @property
+    def size(self) -> int:
+        return layout_of(self.lower).spans(self.lower)[-1].stop
+
     def laid_out(self, unroll: bool) -> Self:
         """A small factor as `Columns` for a large batch, or else as one block. Others stay."""
-        size = layout_of(self.lower).spans(self.lower)[-1].stop
+        size = self.size
         wanted = unroll and _unrolls_in_batches(size)
         if size <= UNROLL or wanted == isinstance(self.lower, columns.Columns):
             return self
@@ -172,6 +180,10 @@ class Cholesky(Pytree):
         """A⁻¹ as an array."""
         layout = layout_of(self.lower)
         return poison(layout.to_dense(layout.inverse(self.lower), symmetric=True), self.valid)
+
+    def inverse_diagonal(self) -> Array:
+        layout = layout_of(self.lower)
+        return self._join(layout.diagonals(layout.inverse(self.lower)))
 
     def _forward(self, rows: Rows) -> list[Array]:
         return layout_of(self.lower).forward(self.lower, self.parts(rows))

@@ -48,6 +48,13 @@ def assemble(entries: Callable[[slice, slice], Array], size: int) -> Matrix:
     return halve(0, size, sum(size > limit for limit in HALVE_ABOVE) if tuned_for_cpu() else 0)
 
 
+def as_factor(lower: Matrix) -> Matrix:
+    """A triangular matrix from `assemble`, held as a factor is."""
+    if not isinstance(lower, Halves):
+        return lower.T
+    return Halves(as_factor(lower.first), lower.below, as_factor(lower.second))
+
+
 def _diagonal_blocks(matrix: Matrix) -> list[Array]:
     if isinstance(matrix, Halves):
         return _diagonal_blocks(matrix.first) + _diagonal_blocks(matrix.second)

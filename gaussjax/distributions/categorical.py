@@ -27,7 +27,7 @@ SIMPLEX = Domain(
     "non-negative and sum to 1 along the last axis",
     lambda p: (p >= 0) & (abs(p.sum(-1, keepdims=True) - 1) <= 1e-5),
 )
-_LOGITS = Domain(
+LOGITS = Domain(
     "below infinity, and not all minus infinity",
     lambda x: (x < np.inf) & (x > -np.inf).any(-1, keepdims=True),
 )
@@ -37,7 +37,7 @@ class ManyOutcomes(ExpFamily):
     """Trials with M outcomes. The chances are held as given, so no digits are lost."""
 
     _probabilities: Array = field(SIMPLEX, rank=1, default=None)
-    _logits: Array = field(_LOGITS, rank=1, default=None)
+    _logits: Array = field(LOGITS, rank=1, default=None)
 
     _NATURAL_RANKS = 1
 

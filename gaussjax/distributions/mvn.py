@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,7 @@ class MVN(ExpFamily):
     event_rank = 1
     _SUPPORT = "be finite"
     _NATURAL_RANKS = (1, 2)
+    _PATH_NAMES: ClassVar[dict[str, str]] = {"structure": "covariance"}
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike | Covariance) -> None:
         self._set(mean=mean, structure=covariance)

@@ -28,10 +28,16 @@ TrainingData = tuple[Data, Data, Data | None, Data | None]
 
 
 def as_training_data(
-    kernel: Kernel, X: ArrayLike, y: ArrayLike, observed: ArrayLike, y_variance: ArrayLike
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    observed: ArrayLike,
+    y_variance: ArrayLike,
+    beside: Array | None = None,
 ) -> TrainingData:
-    dtype = float_type(X, y)
-    points = as_points("X", X)
+    """`beside` holds earlier points, whose columns and precision these must share."""
+    dtype = float_type(X, y) if beside is None else beside.dtype
+    points = as_points("X", X, None if beside is None else beside.shape[-1])
     targets = _per_point("y", as_numbers("y", y), points)
     mask = None if observed is None else _per_point("observed", as_mask(observed), points)
     variances = None
@@ -43,7 +49,8 @@ def as_training_data(
     if narrows(targets, dtype) and not is_traced(mask):
         seen = targets if mask is None else np.where(mask, targets, np.nan)
         check_narrowing("y", seen, spread(seen, -1))
-    return narrow_points("X", points, dtype, kernel, mask), cast(targets, dtype), mask, variances
+    points = narrow_points("X", points, dtype, kernel, mask, beside)
+    return points, cast(targets, dtype), mask, variances
 
 
 def _per_point(name: str, values: Data, X: Data) -> Data:

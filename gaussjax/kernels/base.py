@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,10 @@ from gaussjax._checks import (
 )
 from gaussjax._linalg import all_finite, check_fits
 from gaussjax._pytree import Pytree, astype, check_parameters, in_domain
+from gaussjax.kernels.guess import Guess
+
+Features: TypeAlias = Callable[[Array], Array]
+"""From points (n, d) to the values (n, count) of some functions."""
 
 
 class Kernel(Pytree):
@@ -48,7 +52,7 @@ class Kernel(Pytree):
 
     def __post_init__(self) -> None:
         if self._columns is not None:
-            self._set(active_dims=_as_columns(self._columns))
+            self._set(active_dims=as_columns(self._columns))
         super().__post_init__()
 
     def evaluate(self, x: Array, z: Array) -> Array:
@@ -98,16 +102,7 @@ class Kernel(Pytree):
         return getattr(self, "active_dims", None)
 
     def _select(self, X: Array) -> Array:
-        if self._columns is None:
-            return X
-        if max(self._columns) >= X.shape[1] or min(self._columns) < -X.shape[1]:
-            raise ValueError(
-                f"active_dims={list(self._columns)} is out of range for inputs with "
-                f"{X.shape[1]} columns. Columns are counted from 0."
-            )
-        if len({column % X.shape[1] for column in self._columns}) < len(self._columns):
-            raise ValueError(f"active_dims={list(self._columns)} repeats a column. List each once.")
-        return jnp.stack([X[:, column] for column in self._columns], -1)
+        return select_columns(X, self._columns)
 
     def _evaluate_scalar(self, x: Array, z: Array) -> Array:
         with jax.default_matmul_precision("highest"):
@@ -143,6 +138,35 @@ class Kernel(Pytree):
                     shortest[active] = np.minimum(shortest[active], least)
         return shortest
 
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        """`count` independent random functions φ with E[φ] = 0 and E[φ(x) φ(z)] = k(x, z).
+
+        `origin` is a point near the data, from which a stationary kernel measures.
+        """
+        raise ValueError(
+            f"{type(self).__name__} has no random features, which sample_function needs; the "
+            "built-in kernels, their sums and their products do. Use joint(X).sample(key)."
+        )
+
+    def _guessed(self, free: Self, guess: Guess) -> Self:
+        """The kernel with those parameters that are `free` scaled to the data."""
+        kernel = self.replace(**self._guessed_shape(free, guess))
+        if not kernel._can_rescale(free):
+            return kernel
+        kernel = kernel.replace(variance=jnp.ones_like(guess.variance))
+        return kernel.replace(variance=guess.variance / guess.typical(kernel._variances(guess.X)))
+
+    def _guessed_shape(self, free: Self, guess: Guess) -> dict[str, Array]:
+        """Values for the parameters other than `variance`."""
+        return {}
+
+    def _can_rescale(self, free: Self) -> bool:
+        return getattr(free, "variance", None) is True
+
+    def _has_rival_scales(self) -> bool:
+        """Whether the likelihood tends to have many optima, so that a fit needs more starts."""
+        return False
+
 
 class _Combination(Kernel):
     _combine: ClassVar[Callable[[Any, Any], Any]]
@@ -170,6 +194,17 @@ class _Combination(Kernel):
     def _resolution(self, columns: int) -> np.ndarray:
         return np.min([part._resolution(columns) for part in self._parts], axis=0)
 
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        pairs = zip(self._parts, jax.random.split(key, len(self._parts)), strict=True)
+        maps = [part._features(key, count, origin) for part, key in pairs]
+        return lambda X: functools.reduce(type(self)._combine, (features(X) for features in maps))
+
+    def _can_rescale(self, free: Self) -> bool:
+        return any(map(lambda part, own: part._can_rescale(own), self._parts, free._parts))
+
+    def _has_rival_scales(self) -> bool:
+        return True
+
 
 class Sum(_Combination):
     """k(x, z) = Σᵢ terms[i](x, z), flattened in written order. Made by `k1 + k2`.
@@ -180,6 +215,10 @@ class Sum(_Combination):
 
     terms: tuple[Kernel, ...]
     _combine = operator.add
+
+    def _guessed(self, free: Self, guess: Guess) -> Self:
+        parts = zip(self.terms, free.terms, guess.spread_over(len(self.terms)), strict=True)
+        return self.replace(terms=tuple(term._guessed(own, part) for term, own, part in parts))
 
 
 class Product(_Combination):
@@ -192,12 +231,38 @@ class Product(_Combination):
     factors: tuple[Kernel, ...]
     _combine = operator.mul
 
+    def _guessed(self, free: Self, guess: Guess) -> Self:
+        # The first factor that can takes the whole variance, less what the others supply.
+        pairs = list(zip(self.factors, free.factors, strict=True))
+        unit = guess._replace(variance=jnp.ones_like(guess.variance))
+        factors = [factor._guessed(own, unit) for factor, own in pairs]
+        supplied = guess.typical(Product(tuple(factors))._variances(guess.X))
+        for index, (factor, own) in enumerate(pairs):
+            if factor._can_rescale(own):
+                whole = guess._replace(variance=guess.variance / supplied)
+                factors[index] = factor._guessed(own, whole)
+                break
+        return self.replace(factors=tuple(factors))
 
-def _as_columns(active_dims: Any) -> tuple[int, ...]:
+
+def as_columns(active_dims: Any) -> tuple[int, ...]:
     columns = np.atleast_1d(active_dims)
     if columns.ndim != 1 or columns.dtype.kind not in "iu" or columns.size == 0:
         raise ValueError(f"active_dims must be a list of column numbers, got {active_dims!r}.")
     return tuple(columns.tolist())
+
+
+def select_columns(X: Array, columns: tuple[int, ...] | None) -> Array:
+    if columns is None:
+        return X
+    if max(columns) >= X.shape[1] or min(columns) < -X.shape[1]:
+        raise ValueError(
+            f"active_dims={list(columns)} is out of range for inputs with "
+            f"{X.shape[1]} columns. Columns are counted from 0."
+        )
+    if len({column % X.shape[1] for column in columns}) < len(columns):
+        raise ValueError(f"active_dims={list(columns)} repeats a column. List each once.")
+    return jnp.stack([X[:, column] for column in columns], -1)
 
 
 def as_points(name: str, X: ArrayLike, columns: int | None = None) -> Data:

@@ -1,13 +1,18 @@
 """Kernels that are polynomials in x · z."""
 
 from numbers import Real
+from typing import Self
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from gaussjax._checks import NON_NEGATIVE
-from gaussjax._linalg import inner
+from gaussjax._linalg import dot, inner
 from gaussjax._pytree import field, static
-from gaussjax.kernels.base import Kernel
+from gaussjax._special import safe_sqrt
+from gaussjax.kernels.base import Features, Kernel, Product
+from gaussjax.kernels.guess import Guess
 
 
 class Constant(Kernel):
@@ -24,6 +29,10 @@ class Constant(Kernel):
     def evaluate(self, x: Array, z: Array) -> Array:
         return self.variance
 
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        values = safe_sqrt(self.variance) * jax.random.rademacher(key, (count,), origin.dtype)
+        return lambda X: jnp.broadcast_to(values, (len(X), count))
+
 
 class Linear(Kernel):
     """variance · x·z: a plane through the origin with unknown slopes.
@@ -37,6 +46,10 @@ class Linear(Kernel):
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return self.variance * inner(x, z)
+
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        slopes = jax.random.rademacher(key, (count, self._select(origin[None]).size), origin.dtype)
+        return lambda X: safe_sqrt(self.variance) * inner(self._select(X), slopes)
 
 
 class Polynomial(Kernel):
@@ -59,3 +72,12 @@ class Polynomial(Kernel):
 
     def evaluate(self, x: Array, z: Array) -> Array:
         return self.variance * (self.offset + inner(x, z)) ** self.degree
+
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        plane = Constant(self.offset) + Linear(jnp.ones_like(self.offset), self.active_dims)
+        power = Product((Constant(self.variance), *[plane] * self.degree))
+        return power._features(key, count, origin)
+
+    def _guessed_shape(self, free: Self, guess: Guess) -> dict[str, Array]:
+        X = self._select(guess.X)
+        return {"offset": guess.typical(dot(X, X))} if free.offset else {}

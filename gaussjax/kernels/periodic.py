@@ -1,6 +1,6 @@
 """The periodic kernel."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,8 @@ from jax import Array, lax
 
 from gaussjax._checks import POSITIVE
 from gaussjax._pytree import field
+from gaussjax.kernels.base import Features
+from gaussjax.kernels.guess import Guess
 from gaussjax.kernels.stationary import Stationary
 
 
@@ -37,6 +39,28 @@ class Periodic(Stationary):
     def _length_parameters(self) -> list[Array]:
         # The lengthscale is in radians, not in the inputs' units.
         return [self.period]
+
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        # It is the RBF kernel of the points' places on a circle.
+        centre = self._select(origin[None])
+
+        def on_circle(X: Array) -> Array:
+            angles = 2 * jnp.pi * (self._select(X) - centre) / self.period
+            return jnp.hstack([f(angles) / self.lengthscale for f in (jnp.cos, jnp.sin)])
+
+        keys = jax.random.split(key)
+        frequencies = jax.random.normal(keys[0], (count, 2 * centre.size), origin.dtype)
+        return self._waves(keys[1], frequencies, on_circle)
+
+    def _guessed_shape(self, free: Self, guess: Guess) -> dict[str, Array]:
+        shape = {"lengthscale": jnp.ones_like(self.lengthscale)} if free.lengthscale else {}
+        if free.period and not guess.keeps_period:
+            periods = guess.periods(self._select(guess.X))
+            shape["period"] = periods if self.period.ndim else periods[0]
+        return shape
+
+    def _has_rival_scales(self) -> bool:
+        return True
 
 
 @jax.custom_jvp

@@ -1,16 +1,17 @@
 """Kernels that depend on the Euclidean distance r = |(x - z) / lengthscale|."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from gaussjax._checks import NON_NEGATIVE, POSITIVE
-from gaussjax._linalg import squared_distances
+from gaussjax._linalg import inner, squared_distances
 from gaussjax._pytree import field, static
 from gaussjax._special import safe_sqrt
-from gaussjax.kernels.base import Kernel
+from gaussjax.kernels.base import Features, Kernel
+from gaussjax.kernels.guess import Guess
 
 
 class Stationary(Kernel):
@@ -30,6 +31,13 @@ class Stationary(Kernel):
 
     def _length_parameters(self) -> list[Array]:
         return [self.lengthscale]
+
+    def _waves(self, key: Array, frequencies: Array, embed: Features) -> Features:
+        """Cosines of `embed(X)` with these frequencies and random phases (Bochner's theorem)."""
+        phases = jax.random.uniform(key, frequencies.shape[:1], frequencies.dtype, 0, 2 * jnp.pi)
+        return lambda X: (
+            safe_sqrt(2 * self.variance) * jnp.cos(inner(embed(X), frequencies) + phases)
+        )
 
 
 class Radial(Stationary):
@@ -59,6 +67,28 @@ class Radial(Stationary):
     def _variances(self, X: Array) -> Array:
         return self.variance * self.profile(jnp.zeros(len(X), X.dtype))
 
+    def _precisions(self, key: Array, count: int) -> Array | None:
+        """Draws of τ such that the profile is E[exp(-τ r² / 2)], where that is known."""
+        return None
+
+    def _features(self, key: Array, count: int, origin: Array) -> Features:
+        keys, centre = jax.random.split(key, 3), self._select(origin[None])
+        if (precisions := self._precisions(keys[0], count)) is None:
+            return super()._features(key, count, origin)
+        directions = jax.random.normal(keys[1], (count, centre.size), origin.dtype)
+        frequencies = safe_sqrt(precisions)[:, None] * directions / self.lengthscale
+        return self._waves(keys[2], frequencies, lambda X: self._select(X) - centre)
+
+    def _guessed_shape(self, free: Self, guess: Guess) -> dict[str, Array]:
+        if not free.lengthscale:
+            return {}
+        X = self._select(guess.X)
+        self._check_per_input("lengthscale", X.shape[1])
+        return {"lengthscale": guess.first * guess.extent(X, self.lengthscale.ndim)}
+
+    def _matern_precisions(self, key: Array, count: int, degrees: int) -> Array:
+        return 1 / jnp.mean(jax.random.normal(key, (degrees, count), self.variance.dtype) ** 2, 0)
+
 
 class RBF(Radial):
     """variance · exp(-r²/2), with r = |(x - z) / lengthscale|.
@@ -71,6 +101,9 @@ class RBF(Radial):
 
     def profile(self, r2: Array) -> Array:
         return jnp.exp(-r2 / 2)
+
+    def _precisions(self, key: Array, count: int) -> Array:
+        return jnp.ones(count, self.variance.dtype)
 
 
 class Matern12(Radial):
@@ -85,6 +118,9 @@ class Matern12(Radial):
     def profile(self, r2: Array) -> Array:
         return _matern12(r2)
 
+    def _precisions(self, key: Array, count: int) -> Array:
+        return self._matern_precisions(key, count, 1)
+
 
 class Matern32(Radial):
     """variance · (1 + √3 r) exp(-√3 r), with r and the shapes as for `RBF`.
@@ -96,6 +132,9 @@ class Matern32(Radial):
     def profile(self, r2: Array) -> Array:
         return _matern32(3 * r2)
 
+    def _precisions(self, key: Array, count: int) -> Array:
+        return self._matern_precisions(key, count, 3)
+
 
 class Matern52(Radial):
     """variance · (1 + √5 r + 5r²/3) exp(-√5 r), with r and the shapes as for `RBF`.
@@ -106,6 +145,9 @@ class Matern52(Radial):
 
     def profile(self, r2: Array) -> Array:
         return _matern52(5 * r2)
+
+    def _precisions(self, key: Array, count: int) -> Array:
+        return self._matern_precisions(key, count, 5)
 
 
 class RationalQuadratic(Radial):
@@ -119,6 +161,9 @@ class RationalQuadratic(Radial):
 
     def profile(self, r2: Array) -> Array:
         return jnp.exp(-self.alpha * jnp.log1p(r2 / (2 * self.alpha)))
+
+    def _precisions(self, key: Array, count: int) -> Array:
+        return jax.random.gamma(key, self.alpha, (count,), self.alpha.dtype) / self.alpha
 
 
 # As a function of t = 2νr², each Matérn profile has the next rougher one as its derivative.

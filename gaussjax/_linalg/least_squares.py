@@ -1,0 +1,40 @@
+"""Least squares by orthogonal factorisation."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gaussjax._checks import poison
+from gaussjax._linalg.cholesky import rounding_level
+from gaussjax._linalg.dense import solve
+from gaussjax._linalg.products import diagonal, inner, matmul, total
+from gaussjax._linalg.qr import orthogonalise
+
+
+class LeastSquares(NamedTuple):
+    """A design H = Q R of full column rank; NaN otherwise. `basis` holds the columns of Q."""
+
+    basis: Array
+    upper: Array
+
+    @staticmethod
+    def of(columns: Array) -> "LeastSquares":
+        """Factorise the design whose p columns are the rows of `columns` (p, n)."""
+        count, size = columns.shape
+        q, r = orthogonalise(jnp.pad(columns.T, ((0, max(count - size, 0)), (0, 0))))
+        lengths = lax.stop_gradient(jnp.sqrt(total(r.T**2)))
+        independent = abs(diagonal(r)) > 8 * rounding_level(size, r.dtype) * lengths
+        return poison(LeastSquares(q[:size].T, r), independent.all())
+
+    def coefficients(self, target: Array) -> Array:
+        """The β that minimises |target - H β|."""
+        return solve(self.upper, inner(target, self.basis), transposed=True)
+
+    def remainder(self, target: Array) -> Array:
+        """target - H β."""
+        return target - matmul(inner(target, self.basis), self.basis)
+
+    def log_det(self) -> Array:
+        """ln|HᵀH|."""
+        return 2 * total(jnp.log(abs(diagonal(self.upper))))

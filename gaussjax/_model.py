@@ -1,0 +1,40 @@
+"""What a model can tell `fit` about itself."""
+
+from typing import Any, NamedTuple, Self
+
+from jax import Array
+
+from gaussjax._pytree import Pytree
+
+
+class Starts(NamedTuple):
+    """Models with values scaled to the data, the most typical first.
+
+    `spreads` gives, by path, a typical change of parameters that may have either sign.
+    """
+
+    models: list[Any]
+    spreads: dict[str, Array]
+
+
+class Model(Pytree):
+    """A pytree with a `log_marginal_likelihood`.
+
+    Below, `free` is the model with True or False at each leaf, and `data` are the checked
+    arguments of `log_marginal_likelihood`.
+    """
+
+    def _checked_data(self, *data: Any, **keywords: Any) -> tuple[Any, ...]:
+        """The arguments, in order, as arrays. Bad values raise."""
+        raise NotImplementedError
+
+    def _starts(self, free: Self, *data: Any) -> Starts:
+        raise NotImplementedError
+
+    def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
+        """Part of large data on which to compare starts, and how many times more the whole is."""
+        return None
+
+    def _floored(self, free: Self, *data: Any) -> Self:
+        """The model moved off the values at which only rounding would set its likelihood."""
+        return self

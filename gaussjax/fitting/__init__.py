@@ -1,0 +1,1 @@
+"""Maximising the marginal likelihood of any model."""

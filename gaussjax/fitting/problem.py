@@ -1,0 +1,128 @@
+"""A model and its data as a function of one vector, in coordinates that are free of units."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from gaussjax._checks import float_type
+from gaussjax._model import Model, Starts
+from gaussjax._pytree import astype, named_leaves
+from gaussjax.fitting.descent import Bounds
+from gaussjax.fitting.parameters import Selection, covers
+
+
+class Frame(NamedTuple):
+    """The free parameters are `origin + unit * point`. All four are shaped like a point."""
+
+    origin: Array
+    unit: Array
+    is_log: Array
+    bounds: Bounds
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Everything that the objective needs. What is not an array crosses `jit` as a constant."""
+
+    model: Any
+    data: tuple[Any, ...]
+    keywords: dict[str, Any]
+    priors: dict[str, Any]
+    selection: Selection
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        leaves, structure = jax.tree.flatten((self.model, self.data, self.keywords, self.priors))
+        is_array = [isinstance(x, Array | np.ndarray | np.generic | float) for x in leaves]
+        constants = tuple(None if a else x for x, a in zip(leaves, is_array, strict=True))
+        arrays = [x if a else None for x, a in zip(leaves, is_array, strict=True)]
+        return arrays, (structure, constants, self.selection)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, arrays: Any) -> "Problem":
+        structure, constants, selection = static
+        leaves = [c if a is None else a for a, c in zip(arrays, constants, strict=True)]
+        return cls(*structure.unflatten(leaves), selection)  # type: ignore[call-arg]
+
+    def typed_model(self) -> Any:
+        """The model in the precision of the data."""
+        dtype = float_type(*jax.tree.leaves(self.data)[:2], default=float)
+        return astype(self.model, dtype) if isinstance(self.model, Model) else self.model
+
+    def model_at(self, frame: Frame, point: Array) -> Any:
+        model = self.typed_model()
+        like, unravel = ravel_pytree(self.selection.to_free(model))
+        free = unravel((frame.origin + frame.unit * point).astype(like.dtype))
+        model = self.selection.build(model, free)
+        if isinstance(model, Model):
+            return model._floored(self.selection.flags(model), *self.data)
+        return model
+
+    def log_prior(self, model: Any) -> Array | float:
+        return sum(
+            jnp.sum(getattr(prior, "log_prob", prior)(leaf.value))
+            for leaf in named_leaves(model)
+            for path, prior in self.priors.items()
+            if covers(path, leaf.path) and leaf.path in self.selection.paths
+        )
+
+
+@jax.jit
+def objective(problem: Problem, frame: Frame, point: Array) -> tuple[Array, Array]:
+    """Minus the log marginal likelihood and log prior, and its gradient."""
+
+    def loss(point: Array) -> Array:
+        model = problem.model_at(frame, point)
+        evidence = model.log_marginal_likelihood(*problem.data, **problem.keywords)
+        return -jnp.sum(evidence) - problem.log_prior(model)
+
+    return jax.value_and_grad(loss)(point)
+
+
+@jax.jit
+def frame_and_starts(problem: Problem) -> tuple[Frame, Array]:
+    """The coordinates, and the starting points: those scaled to the data, then the user's."""
+    model, selection = problem.typed_model(), problem.selection
+    given = selection.to_free(model)
+
+    def flat(parts: dict[str, Any]) -> Array:
+        shaped = {path: jnp.broadcast_to(parts[path], given[path].shape) for path in given}
+        return ravel_pytree(shaped)[0].astype(float)
+
+    ways = dict(zip(selection.paths, selection.transforms, strict=True))
+    is_log = flat({path: ways[path].is_log(given[path]) for path in given}) > 0
+    reach = -np.log(jnp.finfo(ravel_pytree(given)[0].dtype).eps)
+    if isinstance(model, Model):
+        starts = model._starts(selection.flags(model), *problem.data)
+        points = [flat(selection.to_free(start)) for start in starts.models]
+    else:
+        starts, points, reach = (
+            Starts([], {}),
+            _blind_starts(flat(given), is_log, problem),
+            3 * reach,
+        )
+    origin = jnp.where(jnp.isfinite(points[0]), points[0], 0)
+    unit = flat({path: starts.spreads.get(path, 1.0) for path in given})
+    limit = jnp.where(is_log, reach, jnp.inf)
+    moves = (jnp.stack([*points, flat(given)]) - origin) / unit
+    # A variance of zero starts from the data's scale instead.
+    return Frame(origin, unit, is_log, Bounds(-limit, limit)), jnp.where(
+        jnp.isfinite(moves), moves, 0
+    )
+
+
+def _blind_starts(given: Array, is_log: Array, problem: Problem) -> list[Array]:
+    """For a model that offers none: positive parameters stirred, and at the last array's scale."""
+    stir = np.sin(np.arange(1.0, len(given) + 1) ** 2)
+    arrays = [
+        x for x in jax.tree.leaves(problem.data) if isinstance(x, Array) and x.dtype.kind != "b"
+    ]
+    scale = jnp.log(jnp.nanvar(arrays[-1].astype(float))) if arrays else 0.0
+    return [
+        jnp.where(is_log, start, given) for start in (given + stir, scale - stir, scale / 2 + stir)
+    ]
