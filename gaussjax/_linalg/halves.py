@@ -32,7 +32,7 @@ class Halves(NamedTuple):
 
 Matrix: TypeAlias = Array | Halves
 
-HALVE_ABOVE = (48, 512, 1024, 4096)
+HALVE_ABOVE = (48, 512, 2560, 6144)
 """A matrix is halved once for each of these sizes that it exceeds. More compiles slowly."""
 
 

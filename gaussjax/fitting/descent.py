@@ -82,8 +82,8 @@ def advance(
     expected = -_dot(moved.gradient, moved.direction) / 2
     small = jnp.maximum(tolerance, rounding / 4)
     steepest = abs(moved.gradient).max(initial=0)
-    converged = (steepest <= 100 * tolerance) | (
-        (expected <= small) & (gain <= 10 * small) & (steepest <= 30 * jnp.sqrt(small))
+    converged = (steepest <= 10 * tolerance) | (
+        (expected <= small) & (gain <= 30 * small) & (steepest <= 30 * jnp.sqrt(small))
     )
     moved = moved._replace(done=converged, converged=converged)
 

@@ -32,6 +32,7 @@ class FitResult:
         converged: Whether the best descent stopped for lack of anything to gain.
         at_boundary: For each free path, which entries could go to zero or infinity at no loss.
         starts: The objective that each start reached, the user's last; -inf where one failed.
+            On large data, these come from a rough search on part of it.
         evaluations: How many gradients the best descent took.
     """
 

@@ -5,6 +5,7 @@ With concrete data the loops run in Python, so that a fit can be watched and int
 
 import dataclasses
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -20,7 +21,7 @@ from gaussjax.fitting.progress import Progress
 
 T = TypeVar("T")
 
-TOLERANCE = 1e-7
+TOLERANCE = 1e-6
 """The gain in nats below which a descent stops."""
 
 INDIFFERENCE = 1e-3
@@ -44,10 +45,14 @@ class Search:
             ends = self._each(lambda start: self._descend(problem, begin(start)), starts)
             return _best(ends, ends.value), ends.value
         part = dataclasses.replace(problem, data=smaller[0])
-        ends = self._each(lambda start: self._descend(part, begin(start), rough=True), starts)
-        losses = self._each(lambda point: objective(problem, self.frame, point)[0], ends.point)
-        best = _best(ends, losses)
-        return self._descend(problem, begin(best.point, best.curvature, smaller[1])), losses
+        with ThreadPoolExecutor(1) as pool:
+            if not self.traced:  # Compiling for the whole data takes about as long as this stage.
+                pool.submit(objective.lower(problem, self.frame, self.frame.origin).compile)
+            ends = self._each(lambda start: self._descend(part, begin(start), rough=True), starts)
+        resumed, twins = _resumed(ends, smaller[1])
+        first_steps = self._each(lambda state: self._descend(problem, state, pause=1), resumed)
+        best = self._descend(problem, _best(first_steps, first_steps.value))
+        return best, first_steps.value[twins]
 
     def boundary(self, best: Descent) -> Array:
         """Which logarithms could go on to their limit without loss."""
@@ -60,9 +65,11 @@ class Search:
         far = _far_logarithms(best.point, self.frame)
         return self._repeat(lambda state: state[0].any(), probe, (far, far))[1]
 
-    def _descend(self, problem: Problem, state: Descent, rough: bool = False) -> Descent:
+    def _descend(
+        self, problem: Problem, state: Descent, rough: bool = False, pause: int | None = None
+    ) -> Descent:
         bounds = _bounds(self.frame.bounds, state.point, _TRIAL_REACH if rough else np.inf)
-        tolerance = TOLERANCE * (1e3 if rough else 1)
+        tolerance = TOLERANCE * (100 if rough else 1)
 
         def step(state: Descent) -> Descent:
             if not self.traced:
@@ -70,10 +77,12 @@ class Search:
             answer = objective(problem, self.frame, state.trial)
             return advance(state, *answer, bounds, tolerance, self.limit)
 
-        end = self._repeat(
-            lambda state: ~state.done if self.traced else not state.done, step, state
-        )
-        self.progress.stage += 1
+        def unfinished(state: Descent) -> Any:
+            xp = jnp if self.traced else np
+            return ~xp.asarray(state.done) & (xp.asarray(state.evaluations) != (pause or -1))
+
+        end = self._repeat(unfinished, step, state)
+        self.progress.stage += pause is None
         return end
 
     def _repeat(self, condition: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
@@ -83,10 +92,23 @@ class Search:
             state = step(state)
         return state
 
-    def _each(self, function: Callable[[Any], T], rows: Array) -> T:
+    def _each(self, function: Callable[[Any], T], rows: Any) -> T:
         if self.traced:
             return lax.map(function, rows)
-        return jax.tree.map(lambda *parts: np.stack(parts), *map(function, np.asarray(rows)))
+        leaves, structure = jax.tree.flatten(jax.device_get(rows))
+        results = [
+            function(jax.tree.unflatten(structure, row)) for row in zip(*leaves, strict=True)
+        ]
+        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
+@jax.jit
+def _resumed(ends: Descent, steeper: float) -> tuple[Descent, Array]:
+    """Descents from these ends, and for each the first that ended alike. Only those go on."""
+    alike = abs(ends.point[:, None] - ends.point).max(-1) < 0.05
+    twins = jnp.argmax(alike, 1)
+    states = jax.vmap(begin, (0, 0, None))(ends.point, ends.curvature, steeper)
+    return states._replace(done=twins != jnp.arange(len(twins))), twins
 
 
 @jax.jit
@@ -99,7 +121,7 @@ def _bounds(bounds: Bounds, start: Array, reach: float) -> Bounds:
 def _best(ends: Descent, losses: Array) -> Descent:
     # Among equals the first, whose start is scaled to the data, so that units cannot matter.
     losses = jnp.where(jnp.isnan(losses), jnp.inf, losses)
-    index = jnp.argmax(losses <= losses.min() + 100 * TOLERANCE)
+    index = jnp.argmax(losses <= losses.min() + 10 * TOLERANCE)
     return jax.tree.map(lambda x: x[index], ends)
 
 

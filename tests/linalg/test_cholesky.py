@@ -16,7 +16,9 @@ def terms(matrix, x):
     return log_det_and_quadratic(triangle, jnp.diagonal(matrix), x, jnp.zeros_like(x))
 
 
-@pytest.mark.parametrize("size", [0, 1, 8, 9, 48, 49, 512, 513, 1025])
+@pytest.mark.parametrize(
+    "size", [0, 1, 8, 9, 48, 49, 512, 513, pytest.param(2561, marks=pytest.mark.broad)]
+)
 def test_every_layout_matches_numpy(size, rng):
     matrix, rows = definite(rng, size), rng.normal(size=(131, size))
 
