@@ -2,10 +2,10 @@
 
 from multiprocessing.managers import BaseManager
 
-from benchmarks import families, fitting, gp, mvn
+from benchmarks import families, fitting, gp, laplace, mvn
 from benchmarks.harness import Entrant
 
-ROWS = {row.name: row for module in (gp, fitting, mvn, families) for row in module.ROWS}
+ROWS = {row.name: row for module in (gp, fitting, laplace, mvn, families) for row in module.ROWS}
 
 
 def _enter(name, contender):

@@ -18,6 +18,7 @@ from gaussjax.distributions.conjugacy import conjugate_update
 from gaussjax.distributions.dirichlet import Beta, Dirichlet
 from gaussjax.distributions.family import ExpFamily
 from gaussjax.distributions.gamma import Exponential, Gamma
+from gaussjax.distributions.laplace import laplace
 from gaussjax.distributions.linear_gaussian import LinearGaussian
 from gaussjax.distributions.mvn import MVN
 from gaussjax.distributions.normal import Normal
@@ -28,9 +29,13 @@ from gaussjax.distributions.wishart import Wishart
 from gaussjax.fitting.fit import FitResult, fit
 from gaussjax.fitting.parameters import unconstrain
 from gaussjax.gp.exact import GP
+from gaussjax.gp.latent import LatentGP
+from gaussjax.gp.latent_posterior import LatentPosterior, MulticlassPosterior
 from gaussjax.gp.paths import SampledFunction
 from gaussjax.gp.posterior import GPPosterior
 from gaussjax.gp.trend import LinearTrend
+from gaussjax.likelihoods.links import Probit
+from gaussjax.linear.glm import BayesianGLM, GLMPosterior
 from gaussjax.linear.ridge import RidgeFit, kernel_ridge
 
 __version__ = "0.1.0"
@@ -42,6 +47,7 @@ __all__ = [
     "NON_NEGATIVE",
     "POSITIVE",
     "REAL",
+    "BayesianGLM",
     "Bernoulli",
     "Beta",
     "Binomial",
@@ -53,18 +59,23 @@ __all__ = [
     "Exponential",
     "FitResult",
     "Full",
+    "GLMPosterior",
     "GPPosterior",
     "Gamma",
     "Isotropic",
     "Kronecker",
+    "LatentGP",
+    "LatentPosterior",
     "LinearGaussian",
     "LinearTrend",
     "LowRank",
+    "MulticlassPosterior",
     "Multinomial",
     "Normal",
     "NormalGamma",
     "NormalWishart",
     "Poisson",
+    "Probit",
     "Pytree",
     "RidgeFit",
     "SampledFunction",
@@ -76,6 +87,7 @@ __all__ = [
     "fit",
     "kernel_ridge",
     "kernels",
+    "laplace",
     "static",
     "unconstrain",
 ]

@@ -152,6 +152,21 @@ def as_mask(observed: ArrayLike) -> Data:
     return cast(mask, np.dtype(bool))
 
 
+def per_point(name: str, values: Data, X: Data, allow_scalar: bool = False) -> Data:
+    """`values` as (..., n), one for each of the points `X` (..., n, d)."""
+    count = X.shape[-2]
+    if values.ndim == 0 and allow_scalar:
+        return values.reshape(1).repeat(count)
+    if values.shape[-1:] == (count,) and values.shape != (1, 1):
+        return values
+    if values.shape[-2:] == (count, 1):
+        return values[..., 0]
+    raise ValueError(
+        f"{name} must have shape (..., {count}), one entry for each row of X (read as {X.shape}), "
+        f"got {values.shape}. Batch axes come first; a batch of one-input X is (..., n, 1)."
+    )
+
+
 def as_sample_shape(shape: Any) -> tuple[int, ...]:
     sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):

@@ -8,6 +8,7 @@ residual zero, which changes no result and keeps every shape fixed. Everything i
 works on one batch member.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Self, TypeAlias
@@ -100,7 +101,7 @@ class Observation(Pytree):
 
     def laid_out(self, unroll: bool) -> Self:
         """See `Cholesky.laid_out`."""
-        return type(self)(self.factor.laid_out(unroll), self.observed)
+        return dataclasses.replace(self, factor=self.factor.laid_out(unroll))  # type: ignore[type-var]
 
     def padded(self, size: int) -> Self:
         """With unobserved entries added, up to `size`."""
@@ -156,3 +157,34 @@ class Observation(Pytree):
             return block if self.observed is None else hide(block, self.observed[span])
 
         return columns
+
+
+class WeightedObservation(Observation):
+    """An observation of precision W, which may be zero: C = K + W⁻¹.
+
+    It holds `roots` = W^½ and the factor of B = I + W^½ K W^½, since C⁻¹ = W^½ B⁻¹ W^½.
+    """
+
+    roots: Array
+
+    @classmethod
+    def factorising(cls, matrix: Triangle, scale: Array, roots: Array) -> Self:
+        return cls(Cholesky.of(matrix, scale), None, roots)
+
+    def whiten(self, rows: Array) -> Array:
+        return super().whiten(self.roots * rows)
+
+    def weights(self, residual: Array) -> Array:
+        return self.roots * super().weights(self.roots * residual)
+
+    def moments(self, cross: Callable[[slice], Array], weights: Array) -> tuple[Array, Array]:
+        parts = self.factor.evaluate(cross)
+        weighted = list(map(jnp.multiply, parts, self.factor.parts(self.roots)))
+        return add_up(map(inner, self.factor.parts(weights), parts)), self.factor.quadratic(
+            weighted
+        )
+
+    def remaining_covariance(
+        self, prior: Array, cross: Array, prior_scale: Array, scale: Array
+    ) -> tuple[Array, Array]:
+        return super().remaining_covariance(prior, cross, prior_scale, 1 + self.roots**2 * scale)

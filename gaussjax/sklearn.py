@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from scipy.special import expit
 
 import gaussjax as gj
 from gaussjax._checks import ArrayLike
@@ -17,10 +18,11 @@ from gaussjax._extras import extra
 from gaussjax.fitting.parameters import Paths
 
 with extra("sklearn"):
-    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["GPRegressor", "KernelRidge"]
+__all__ = ["GPClassifier", "GPRegressor", "KernelRidge"]
 
 
 def _in_float64(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,7 +65,23 @@ class _KernelEstimator(BaseEstimator):
         return validate_data(self, X, reset=False, dtype=np.float64)
 
 
-class GPRegressor(RegressorMixin, _KernelEstimator):
+class _ProcessEstimator(_KernelEstimator):
+    optimize: bool
+    freeze: Paths
+
+    def _learn(self, model: Any, X: np.ndarray, y: np.ndarray) -> Self:
+        data = _padded(X, y.astype(np.float64))
+        if self.optimize:
+            result = gj.fit(model, *data, freeze=self.freeze)
+            model, evidence = result.model, result.log_marginal_likelihood
+        else:
+            evidence = model.log_marginal_likelihood(*data)
+        self.model_, self.posterior_ = jax.device_get((model, model.condition(*data)))
+        self.log_marginal_likelihood_value_ = float(evidence)
+        return self
+
+
+class GPRegressor(RegressorMixin, _ProcessEstimator):
     """Gaussian process regression, with the parameters chosen by `gj.fit`.
 
     `kernel` (by default RBF), `noise_variance` and `mean` are as for `gj.GP`, and `freeze` as for
@@ -90,16 +108,7 @@ class GPRegressor(RegressorMixin, _KernelEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from `X` (n, d) and `y` (n,)."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        data = _padded(X, y.astype(np.float64))
-        model = gj.GP(self._kernel(), self.noise_variance, self.mean)
-        if self.optimize:
-            result = gj.fit(model, *data, freeze=self.freeze)
-            model, evidence = result.model, result.log_marginal_likelihood
-        else:
-            evidence = model.log_marginal_likelihood(*data)
-        self.model_, self.posterior_ = jax.device_get((model, model.condition(*data)))
-        self.log_marginal_likelihood_value_ = float(evidence)
-        return self
+        return self._learn(gj.GP(self._kernel(), self.noise_variance, self.mean), X, y)
 
     @_in_float64
     def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
@@ -114,6 +123,48 @@ class GPRegressor(RegressorMixin, _KernelEstimator):
             return np.array(self.posterior_.predict_mean(_padded(X)[0]))[: len(X)]
         targets = self.posterior_.predict(_padded(X)[0])
         return np.array(targets.mean)[: len(X)], np.sqrt(np.array(targets.variance))[: len(X)]
+
+
+class GPClassifier(ClassifierMixin, _ProcessEstimator):
+    """Gaussian process classification by `gj.LatentGP`, for labels of any kind.
+
+    Two classes get the logistic link and more the softmax. The parameters and fitted attributes
+    are as for `GPRegressor`, with `classes_`.
+
+    >>> classifier = GPClassifier(optimize=False).fit([[0], [1], [4]], ["no", "no", "yes"])
+    >>> print(classifier.predict([[0.5], [4]]))
+    ['no' 'yes']
+    """
+
+    def __init__(
+        self, kernel: gj.kernels.Kernel | None = None, optimize: bool = True, freeze: Paths = ()
+    ) -> None:
+        self.kernel, self.optimize, self.freeze = kernel, optimize, freeze
+
+    @_in_float64
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from `X` (n, d) and the labels `y` (n,)."""
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) < 2:
+            raise ValueError(f"y must hold at least 2 classes, got 1 class: {self.classes_}.")
+        options = {"likelihood": gj.Categorical, "classes": count} if count > 2 else {}
+        return self._learn(gj.LatentGP(self._kernel(), **options), X, codes)
+
+    @_in_float64
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probabilities (m, classes), with the latent functions integrated out."""
+        X = self._new_points(X)
+        labels = self.posterior_.predict(_padded(X)[0])
+        if len(self.classes_) > 2:
+            return np.array(labels.probabilities)[: len(X)]
+        return expit(np.outer(labels.logit, [-1, 1]))[: len(X)]
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest label at each row of `X`."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):

@@ -15,12 +15,12 @@ from sklearn.utils.estimator_checks import check_estimator
 import gaussjax as gj
 from gaussjax import plot
 from gaussjax.numpyro import to_numpyro
-from gaussjax.sklearn import GPRegressor, KernelRidge
+from gaussjax.sklearn import GPClassifier, GPRegressor, KernelRidge
 from tests.helpers import close
 
 
 @pytest.mark.broad
-@pytest.mark.parametrize("estimator", [GPRegressor, KernelRidge])
+@pytest.mark.parametrize("estimator", [GPRegressor, GPClassifier, KernelRidge])
 def test_estimator_checks(estimator):
     results = check_estimator(estimator(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40

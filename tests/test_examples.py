@@ -36,6 +36,13 @@ def test_deep_kernel():
     assert error < 0.05
 
 
+@pytest.mark.broad
+def test_classification(tmp_path):
+    chances, rates = example("classification").main(tmp_path)
+    assert [chances[place].argmax() for place in [(40, 15), (15, 25), (30, 55)]] == [0, 1, 2]
+    assert rates[:30].mean() > 3 * rates[-60:].mean()
+
+
 def test_bayesian_optimisation():
     assert example("bayesian_optimisation").main() == pytest.approx(0.757, abs=0.005)
 

@@ -6,11 +6,13 @@ from gaussjax._linalg.cholesky import (
     Rows,
     Triangle,
     assemble,
+    multiply,
     rounding_level,
     tuned_for_batches,
+    weighted_plus_identity,
     with_diagonal,
 )
-from gaussjax._linalg.chunks import any_member, few_at_a_time, map_rows
+from gaussjax._linalg.chunks import any_member, few_at_a_time, map_chunks, map_rows, sum_rows
 from gaussjax._linalg.dense import solve
 from gaussjax._linalg.densities import log_det_and_quadratic, restricted_terms
 from gaussjax._linalg.device import check_fits

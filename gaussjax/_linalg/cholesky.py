@@ -73,6 +73,23 @@ def layout_of(matrix: Triangle) -> ModuleType:
     return columns if isinstance(matrix, columns.Columns) else halves
 
 
+def multiply(symmetric: Triangle, rows: Array) -> Array:
+    """A b for each b in `rows` (..., n)."""
+    return layout_of(symmetric).multiply_rows(symmetric, rows)
+
+
+def weighted_plus_identity(symmetric: Triangle, weights: Array) -> Triangle:
+    """I + diag(weights) A diag(weights)."""
+
+    def change(block: Array, rows: slice, columns: slice) -> Array:
+        weighted = weights[rows, None] * block * weights[columns]
+        if rows.start != columns.start:
+            return weighted
+        return weighted + jnp.eye(len(block), block.shape[1], dtype=block.dtype)
+
+    return layout_of(symmetric).mapped(symmetric, change)
+
+
 def _parts(matrix: Triangle, rows: Rows) -> list[Array]:
     if isinstance(rows, list):
         return rows

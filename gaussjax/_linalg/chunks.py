@@ -51,14 +51,55 @@ def map_chunks(function: Callable[..., T], most: int, *arrays: Any) -> T:
     return lax.scan(write, empty, starts)[0]
 
 
-def map_rows(function: Callable[[Array], T], rows: Array, width: int) -> T:
+def map_rows(function: Callable[[Any], T], rows: Any, width: int) -> T:
     """Apply a row-by-row `function` that works on `width` numbers a row, in bounded memory."""
+    return _within_memory(functools.partial(map_chunks, function), function, rows, width)
 
-    def within(entries: int) -> Callable[[Array], T]:
-        return functools.partial(map_chunks, function, max(MIN_ROWS, entries // max(width, 1)))
 
-    if len(rows) <= MIN_ROWS or len(rows) * width <= CPU_ENTRIES:
-        return function(rows)
+def sum_rows(function: Callable[[Any, Array], T], rows: Any, weights: Array, width: int = 0) -> T:
+    """`function(rows, weights)`, a sum over rows to which those of weight zero add nothing.
+
+    It works on `width` numbers a row, by default as many as a row has. Memory is bounded, for
+    derivatives too.
+    """
+
+    def in_chunks(most: int, arrays: Any) -> T:
+        length = len(arrays[1])
+        count = -(-length // most)
+        size = -(-length // count)
+
+        @jax.jit
+        def piece(index: Array) -> T:
+            start = jnp.minimum(index * size, length - size)
+            rows, weights = lax.optimization_barrier(
+                jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
+            )
+            return function(rows, jnp.where(start + jnp.arange(size) >= index * size, weights, 0))
+
+        def add(total: T, index: Array) -> tuple[T, None]:
+            return jax.tree.map(
+                jnp.add, total, jax.checkpoint(piece, prevent_cse=False)(index)
+            ), None
+
+        indices = jnp.arange(count)
+        zero = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(piece, indices[0])
+        )
+        return lax.scan(add, zero, indices)[0]
+
+    width = width or jax.tree.leaves(rows)[0][:1].size
+    return _within_memory(in_chunks, lambda arrays: function(*arrays), (rows, weights), width)
+
+
+def _within_memory(
+    in_chunks: Callable[[int, Any], T], at_once: Callable[[Any], T], rows: Any, width: int
+) -> T:
+    def within(entries: int) -> Callable[[Any], T]:
+        return functools.partial(in_chunks, max(MIN_ROWS, entries // max(width, 1)))
+
+    length = len(jax.tree.leaves(rows)[0])
+    if length <= MIN_ROWS or length * width <= CPU_ENTRIES:
+        return at_once(rows)
     return lax.platform_dependent(
         rows, cpu=within(CPU_ENTRIES), default=within(ACCELERATOR_ENTRIES)
     )

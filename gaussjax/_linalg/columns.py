@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gaussjax._linalg.products import add_up, dot
+from gaussjax._linalg.products import add_up, dot, inner
 
 
 class Columns(NamedTuple):
@@ -86,6 +86,16 @@ def inverse(lower: Columns) -> Columns:
     identity = jnp.eye(len(lower.columns), dtype=lower.columns[0].dtype)
     rows = forward(lower, list(identity))
     return Columns(tuple(add_up(row[j:] * row[j] for row in rows[j:]) for j in range(len(rows))))
+
+
+def mapped(matrix: Columns, change: Callable[[Array, slice, slice], Array]) -> Columns:
+    return assemble(
+        lambda i, j: change(matrix.columns[j.start][:, None], i, j), len(matrix.columns)
+    )
+
+
+def multiply_rows(symmetric: Columns, rows: Array) -> Array:
+    return inner(rows, to_dense(symmetric, symmetric=True))
 
 
 def quadratic_form(symmetric: Columns, vector: Array) -> Array:

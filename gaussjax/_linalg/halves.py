@@ -146,6 +146,26 @@ def multiply_lower(lower: Matrix, parts: list[Array]) -> list[Array]:
     return multiply_lower(lower.first, head) + tail
 
 
+def mapped(
+    matrix: Matrix, change: Callable[[Array, slice, slice], Array], start: int = 0
+) -> Matrix:
+    """`change(block, rows, columns)` in place of each block."""
+    if not isinstance(matrix, Halves):
+        return change(matrix, *[slice(start, start + len(matrix))] * 2)
+    middle = start + matrix.below.shape[1]
+    below = change(matrix.below, slice(middle, middle + len(matrix.below)), slice(start, middle))
+    return Halves(mapped(matrix.first, change, start), below, mapped(matrix.second, change, middle))
+
+
+def multiply_rows(symmetric: Matrix, rows: Array) -> Array:
+    if not isinstance(symmetric, Halves):
+        return inner(rows, symmetric)
+    first, below, second = symmetric
+    head, tail = rows[..., : below.shape[1]], rows[..., below.shape[1] :]
+    top = multiply_rows(first, head) + matmul(tail, below)
+    return _join([top, inner(head, below) + multiply_rows(second, tail)])
+
+
 def quadratic_form(symmetric: Matrix, vector: Array) -> Array:
     """vᵀ A v."""
     if not isinstance(symmetric, Halves):

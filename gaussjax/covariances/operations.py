@@ -25,7 +25,7 @@ def _is_tall(prior: Covariance, matrix: Array, noise: Covariance | None) -> bool
     return independent and len(matrix) > prior.dim and not isinstance(prior, Semidefinite)
 
 
-def _root(covariance: Covariance, dtype: jnp.dtype) -> Array:
+def square_root(covariance: Covariance, dtype: jnp.dtype) -> Array:
     """Rows R, of shape (d, d), with RᵀR = Σ."""
     if covariance._noise_size != covariance.dim:
         covariance = Full(poison(covariance._dense(), in_domain(covariance)))
@@ -51,7 +51,7 @@ def _dense_image(prior: Covariance, matrix: Array, noise: Covariance | None) -> 
 def transformed(prior: Covariance, matrix: Array, noise: Covariance | None) -> Covariance:
     """A Σ Aᵀ + R."""
     if _is_tall(prior, matrix, noise):
-        return _low_rank_image(_root(prior, matrix.dtype), matrix, noise)
+        return _low_rank_image(square_root(prior, matrix.dtype), matrix, noise)
     return _dense_image(prior._repaired(), matrix, None if noise is None else noise._repaired())
 
 
@@ -61,7 +61,7 @@ def updated(
     """The covariance of x given y = A x + e, and how far `residual` moves its mean."""
     prior._check_dense_fits(prior.dim)
     if _is_tall(prior, matrix, noise):
-        root = _root(prior, matrix.dtype)
+        root = square_root(prior, matrix.dtype)
         latent = Latent(_low_rank_image(root, matrix, noise), observed)
         rows = matmul(latent.root(), root)
         return Full(matmul(rows.T, rows)), matmul(latent.mean(residual), root)

@@ -18,6 +18,7 @@ from gaussjax._checks import (
     float_type,
     is_traced,
     narrows,
+    per_point,
     spread,
 )
 from gaussjax._conditioning import Mask
@@ -28,7 +29,7 @@ TrainingData = tuple[Data, Data, Data | None, Data | None]
 
 
 def as_training_data(
-    kernel: Kernel,
+    kernel: Kernel | None,
     X: ArrayLike,
     y: ArrayLike,
     observed: ArrayLike,
@@ -38,31 +39,17 @@ def as_training_data(
     """`beside` holds earlier points, whose columns and precision these must share."""
     dtype = float_type(X, y) if beside is None else beside.dtype
     points = as_points("X", X, None if beside is None else beside.shape[-1])
-    targets = _per_point("y", as_numbers("y", y), points)
-    mask = None if observed is None else _per_point("observed", as_mask(observed), points)
+    targets = per_point("y", as_numbers("y", y), points)
+    mask = None if observed is None else per_point("observed", as_mask(observed), points)
     variances = None
     if y_variance is not None:
         variances = cast(as_numbers("y_variance", y_variance), dtype)
-        if variances.ndim == 0:
-            variances = variances.reshape(1).repeat(points.shape[-2])
-        variances = _per_point("y_variance", variances, points)
+        variances = per_point("y_variance", variances, points, allow_scalar=True)
     if narrows(targets, dtype) and not is_traced(mask):
         seen = targets if mask is None else np.where(mask, targets, np.nan)
         check_narrowing("y", seen, spread(seen, -1))
     points = narrow_points("X", points, dtype, kernel, mask, beside)
     return points, cast(targets, dtype), mask, variances
-
-
-def _per_point(name: str, values: Data, X: Data) -> Data:
-    count = X.shape[-2]
-    if values.shape[-1:] == (count,) and values.shape != (1, 1):
-        return values
-    if values.shape[-2:] == (count, 1):
-        return values[..., 0]
-    raise ValueError(
-        f"{name} must have shape (..., {count}), one entry for each row of X (read as {X.shape}), "
-        f"got {values.shape}. Batch axes come first; a batch of one-input X is (..., n, 1)."
-    )
 
 
 def check_values(X: Data, y: Data, observed: Data | None, y_variance: Data | None) -> None:

@@ -283,7 +283,12 @@ def as_points(name: str, X: ArrayLike, columns: int | None = None) -> Data:
 
 
 def narrow_points(
-    name: str, X: Data, dtype: np.dtype, kernel: Kernel, observed: Any = None, beside: Any = None
+    name: str,
+    X: Data,
+    dtype: np.dtype,
+    kernel: Kernel | None,
+    observed: Any = None,
+    beside: Any = None,
 ) -> Data:
     """Cast inputs to `dtype`, unless that would blur them beside their range or lengthscale.
 
@@ -296,7 +301,9 @@ def narrow_points(
             extent = np.full_like(extent, np.inf)
         elif beside is not None and beside.size:
             extent = np.maximum(extent, spread(np.asarray(beside).reshape(-1, X.shape[-1]), -2))
-        check_narrowing(name, seen, np.minimum(extent, kernel._resolution(X.shape[-1])))
+        if kernel is not None:
+            extent = np.minimum(extent, kernel._resolution(X.shape[-1]))
+        check_narrowing(name, seen, extent)
     return cast(X, dtype)
 
 

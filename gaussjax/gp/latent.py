@@ -1,0 +1,174 @@
+"""Gaussian processes under a likelihood that is not Gaussian (PRML 6.4.5, 6.4.6)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from gaussjax._batching import lifted
+from gaussjax._checks import REAL, ArrayLike, explained, flagged, poison
+from gaussjax._linalg import all_finite, assemble, with_diagonal
+from gaussjax._model import Starts
+from gaussjax._pytree import astype, check_parameters, field, in_domain, static
+from gaussjax.distributions.bernoulli import Bernoulli
+from gaussjax.gp.base import Process, check_dense_fits
+from gaussjax.gp.data import as_training_data, check_values, hide_points
+from gaussjax.gp.latent_posterior import ClassFactors, LatentPosterior, MulticlassPosterior
+from gaussjax.gp.mode import LatentProblem, curvature_at, find_mode, log_joint
+from gaussjax.gp.starts import Summary, subsample
+from gaussjax.likelihoods.links import Link, Softmax, link_of
+from gaussjax.likelihoods.targets import NO_MODE, TARGET_RANKS, Targets, as_sizes, check_targets
+
+
+class LatentGP(Process):
+    """A Gaussian process f that is the natural parameter of y, by Laplace's approximation.
+
+    Args:
+        kernel: The covariance function.
+        likelihood: The class `Bernoulli`, `Probit`, `Binomial` (its calls take `trials=`),
+            `Poisson` (they may take `exposure=`), `Categorical`, or a family of your own.
+        mean: A constant, or a function or callable pytree from one point (d,) to a number.
+        classes: For `Categorical`, their number. Each has a function of its own.
+
+    Shapes, batches and masks are as for `GP`; `trials` and `exposure` are scalars or (..., n).
+
+    >>> posterior = gj.LatentGP(gj.kernels.RBF(variance=9)).condition([-2, -1, 1, 2], [0, 0, 1, 1])
+    >>> print(posterior.predict([0, 1.5]).probability)
+    [0.5    0.7938]
+    """
+
+    likelihood: Any = static(default=Bernoulli)
+    mean: Array | Callable[[Array], Array] = field(REAL, rank=0, default=0.0)
+    classes: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        if hasattr(self.classes, "__index__"):
+            self._set(classes=int(self.classes))  # type: ignore[arg-type]
+        link_of(self.likelihood, self.classes)
+        self._refuse_trend("A LatentGP")
+        super().__post_init__()
+
+    def log_marginal_likelihood(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        observed: ArrayLike = None,
+        trials: ArrayLike = None,
+        exposure: ArrayLike = None,
+    ) -> Array:
+        """ln p(y | f) - (f - mean)ᵀK⁻¹(f - mean) / 2 - ln|I + W K| / 2 at the mode f (PRML 6.90).
+
+        W is the likelihood's curvature there. Derivatives pass through the mode implicitly.
+
+        >>> round(gj.LatentGP(gj.kernels.RBF()).log_marginal_likelihood([0], [1]).item(), 4)
+        -0.7007
+        """
+        return self._run(_log_marginal_likelihood, X, y, observed, trials, exposure)
+
+    def condition(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        observed: ArrayLike = None,
+        trials: ArrayLike = None,
+        exposure: ArrayLike = None,
+    ) -> LatentPosterior | MulticlassPosterior:
+        """The Gaussian at the posterior's mode, with covariance (K⁻¹ + W)⁻¹ (PRML 6.86).
+
+        >>> gp = gj.LatentGP(gj.kernels.RBF(variance=100), gj.Poisson)
+        >>> print(np.exp(gp.condition([0], [3000], exposure=10).predict_mean([0])).round())
+        [300.]
+        """
+        return self._run(_condition, X, y, observed, trials, exposure)
+
+    @property
+    def _link(self) -> Link:
+        return link_of(self.likelihood, self.classes)
+
+    def _as_data(self, X: Any, y: Any, observed: Any, trials: Any, exposure: Any) -> Any:
+        X, y, observed, _ = as_training_data(self.kernel, X, y, observed, None)
+        return X, y, observed, as_sizes(self._link, X, trials, exposure)
+
+    def _check(self, X: Any, y: Any, observed: Any, sizes: Any) -> None:
+        check_parameters(self)
+        check_values(X, y, observed, None)
+        check_targets(self._link, y, observed, sizes)
+
+    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
+        data = self._as_data(*arguments)
+        outcome = compiled(self, data[0], Targets(*data[1:]))
+        return explained(outcome, functools.partial(self._check, *data), NO_MODE)
+
+    def _problem(self, X: Array, targets: Targets) -> LatentProblem:
+        targets = targets.hidden()
+        valid = in_domain(self.kernel) & all_finite(X.ravel()) & targets.are_valid(self._link)
+        variances, mean = poison((self.kernel._variances(X), self._mean_at(X)), valid)
+        gram = assemble(
+            lambda i, j: with_diagonal(self.kernel._gram(X[i], X[j]), i, j, variances), len(X)
+        )
+        if self.classes is not None:
+            mean = jnp.broadcast_to(mean, (self.classes, len(X)))
+        return LatentProblem(gram, variances, mean, targets)
+
+    def _checked_data(  # type: ignore[override]
+        self, X: Any, y: Any, observed: Any = None, trials: Any = None, exposure: Any = None
+    ) -> tuple[Any, ...]:
+        *data, sizes = self._as_data(X, y, observed, trials, exposure)
+        self._check(*data, sizes)  # type: ignore[call-arg]
+        return *data, None if trials is None else sizes, None if exposure is None else sizes
+
+    def _starts(self, free: Self, *data: Any) -> Starts:
+        @lifted(X=2, targets=TARGET_RANKS)
+        def rough(gp: LatentGP, X: Array, targets: Targets) -> Array:
+            mean = gp._mean_at(hide_points(X, targets.observed))
+            return targets.hidden().each(gp._link.rough_latent, mean)
+
+        X, y, observed, trials, exposure = data
+        latent = rough(self, X, Targets(y, observed, exposure if trials is None else trials))
+        summary = Summary.of(self, free, X, latent, observed)
+        models = [model for model, _ in summary.models(self, free)]
+        if self.classes is not None and free.mean is True:  # The softmax cannot see a common mean.
+            models = [model.replace(mean=self.mean) for model in models]
+        return Starts(models, summary.spreads(self))
+
+    def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
+        return subsample(*data)
+
+
+def _prepared(gp: LatentGP, X: Array, targets: Targets) -> tuple[LatentGP, Array]:
+    batches = {
+        name: None if values is None else values.shape[:-1]
+        for name, values in targets._asdict().items()
+    }
+    check_dense_fits("A LatentGP", X, 3 * (gp.classes or 1), model=gp.batch_shape, **batches)
+    return astype(gp, X.dtype), lifted(X=2, observed=1)(hide_points)(X, targets.observed)
+
+
+@flagged
+def _log_marginal_likelihood(gp: LatentGP, X: Array, targets: Targets) -> Array:
+    @lifted(X=2, targets=TARGET_RANKS)
+    def evidence(gp: LatentGP, X: Array, targets: Targets) -> Array:
+        problem = gp._problem(X, targets)
+        a, f = find_mode(gp._link, problem)
+        return log_joint(gp._link, problem, a, f) - curvature_at(gp._link, problem, f).log_det() / 2
+
+    return evidence(*_prepared(gp, X, targets), targets)
+
+
+@functools.partial(flagged, witness=lambda posterior: posterior.weights)
+def _condition(gp: LatentGP, X: Array, targets: Targets) -> LatentPosterior | MulticlassPosterior:
+    @lifted(X=2, targets=TARGET_RANKS)
+    def approximate(gp: LatentGP, X: Array, targets: Targets) -> Any:
+        problem = gp._problem(X, targets)
+        a, f = find_mode(gp._link, problem)
+        curvature = curvature_at(gp._link, problem, f)
+        if isinstance(gp._link, Softmax):
+            each = curvature.each
+            return a, ClassFactors(each.factor.lower, each.roots, curvature.coupling)
+        return a, curvature.observation().laid_out(True)
+
+    gp, X = _prepared(gp, X, targets)
+    kind = LatentPosterior if gp.classes is None else MulticlassPosterior
+    return kind(gp, X, *approximate(gp, X, targets))

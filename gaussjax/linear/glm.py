@@ -1,0 +1,245 @@
+"""Bayesian logistic and Poisson regression, by Laplace's approximation (PRML 4.5)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from gaussjax._batching import lifted
+from gaussjax._checks import REAL, ArrayLike, check_domain, explained, flagged, poison
+from gaussjax._conditioning import hide
+from gaussjax._linalg import (
+    Cholesky,
+    all_finite,
+    dot,
+    inner,
+    map_rows,
+    matmul,
+    sum_rows,
+    symmetrised,
+)
+from gaussjax._newton import ascend, implicit_mode
+from gaussjax._pytree import Pytree, astype, check_parameters, in_domain, static
+from gaussjax._special import non_negative
+from gaussjax.covariances import Full
+from gaussjax.covariances.operations import square_root
+from gaussjax.distributions.bernoulli import Bernoulli
+from gaussjax.distributions.mvn import MVN
+from gaussjax.distributions.normal import Normal
+from gaussjax.gp.data import as_training_data, check_values
+from gaussjax.kernels.base import as_points, narrow_points
+from gaussjax.likelihoods.links import Link, link_of
+from gaussjax.likelihoods.targets import (
+    NO_MODE,
+    TARGET_RANKS,
+    Targets,
+    as_sizes,
+    check_targets,
+    predictive,
+)
+
+
+class BayesianGLM(Pytree):
+    """y has the natural parameter X w, with w ~ `prior`, an `MVN` of dimension d.
+
+    `likelihood` and the data are as for `LatentGP`, but for `Categorical`. For an intercept, give
+    `X` (..., n, d) a column of ones. Time is O(n d²), and no n × n matrix is made.
+
+    >>> glm = gj.BayesianGLM(gj.MVN([0], [[100]]), gj.Poisson)
+    >>> print(np.exp(glm.condition(np.ones((3, 1)), [900, 1000, 1100]).weights.mean).round())
+    [1000.]
+    """
+
+    prior: MVN
+    likelihood: Any = static(default=Bernoulli)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, MVN):
+            raise ValueError(f"prior must be an MVN over the weights, got {self.prior!r}.")
+        link_of(self.likelihood)
+        super().__post_init__()
+
+    def log_marginal_likelihood(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        observed: ArrayLike = None,
+        trials: ArrayLike = None,
+        exposure: ArrayLike = None,
+    ) -> Array:
+        """ln p(y | w) + ln p(w) + ln|2π S| / 2 at the mode w, with S its covariance (PRML 4.137).
+
+        >>> round(gj.BayesianGLM(gj.MVN([0], [[1]])).log_marginal_likelihood([1], [1]).item(), 4)
+        -0.7007
+        """
+        return self._run(_log_marginal_likelihood, X, y, observed, trials, exposure)
+
+    def condition(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        observed: ArrayLike = None,
+        trials: ArrayLike = None,
+        exposure: ArrayLike = None,
+    ) -> "GLMPosterior":
+        """The Gaussian at the mode, with precision Σ⁻¹ + XᵀW X (PRML 4.143, 4.144).
+
+        >>> gj.BayesianGLM(gj.MVN([0, 0], np.eye(2))).condition(np.eye(2), [0, 1]).weights.dim
+        2
+        """
+        return self._run(_condition, X, y, observed, trials, exposure)
+
+    def _as_data(self, X: Any, y: Any, observed: Any, trials: Any, exposure: Any) -> Any:
+        X, y, observed, _ = as_training_data(None, X, y, observed, None)
+        if X.shape[-1] != self.prior.dim:
+            raise ValueError(
+                f"X must have a column for each of the prior's {self.prior.dim} weights, "
+                f"got shape {X.shape}."
+            )
+        return X, y, observed, as_sizes(link_of(self.likelihood), X, trials, exposure)
+
+    def _check(self, X: Any, y: Any, observed: Any, sizes: Any) -> None:
+        check_parameters(self)
+        check_values(X, y, observed, None)
+        check_targets(link_of(self.likelihood), y, observed, sizes)
+
+    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
+        data = self._as_data(*arguments)
+        outcome = compiled(self, data[0], Targets(*data[1:]))
+        return explained(outcome, functools.partial(self._check, *data), NO_MODE)
+
+
+class GLMPosterior(Pytree):
+    """A `BayesianGLM` given data. `weights` is an `MVN`."""
+
+    weights: MVN
+    likelihood: Any = static()
+
+    def predict_latent(self, X_new: ArrayLike) -> Normal:
+        """N(x·mean, xᵀS x) for each row x of `X_new` (..., m, d) (PRML 4.149, 4.150).
+
+        >>> posterior = gj.BayesianGLM(gj.MVN([0], [[1]])).condition([1, 1], [0, 1])
+        >>> print(posterior.predict_latent([3]).variance)
+        [6.]
+        """
+        return self._at(_predict_latent, self._points(X_new))
+
+    def predict(
+        self, X_new: ArrayLike, trials: ArrayLike = None, exposure: ArrayLike = None
+    ) -> Any:
+        """New observations (..., m), with the weights integrated out, as for a `LatentGP`.
+
+        >>> posterior = gj.BayesianGLM(gj.MVN([0], [[1]])).condition([1, 1], [0, 1])
+        >>> print(posterior.predict([3]).probability)
+        [0.5]
+        """
+        link, points = link_of(self.likelihood), self._points(X_new)
+        return self._at(_predict, points, as_sizes(link, points, trials, exposure))
+
+    def _points(self, X_new: ArrayLike) -> Any:
+        points = as_points("X_new", X_new, self.weights.dim)
+        return narrow_points("X_new", points, self.weights.mean.dtype, None)
+
+    def _at(self, compiled: Callable[..., Any], points: Any, *sizes: Any) -> Any:
+        reason = "trials or exposure is out of range, or `condition` failed under a trace."
+        outcome = compiled(self, points, *sizes)
+        return explained(outcome, lambda: check_domain("X_new", points, REAL), reason)
+
+
+class _Whitened(NamedTuple):
+    """The problem in z, where w = mean + z @ root has the prior and z is standard normal."""
+
+    X: Array
+    mean: Array
+    root: Array
+    targets: Targets
+
+    def weights(self, z: Array) -> Array:
+        return self.mean + matmul(z, self.root)
+
+    def latent(self, z: Array) -> Array:
+        return inner(self.weights(z), self.X)
+
+    def log_joint(self, link: Link, z: Array, f: Array) -> Array:
+        return self.targets.each(link.log_prob, f).sum() - dot(z, z) / 2
+
+    def gradient(self, link: Link, z: Array, f: Array) -> Array:
+        return inner(matmul(self.targets.each(link.slope, f), self.X), self.root) - z
+
+    def precision(self, link: Link, f: Array) -> Cholesky:
+        def information(X: Array, weights: Array) -> Array:
+            return matmul(X.T, weights[:, None] * X)
+
+        total = sum_rows(information, self.X, self.targets.each(link.curvature, f))
+        identity = jnp.eye(len(self.root), dtype=f.dtype)
+        return Cholesky.of_dense(identity + symmetrised(inner(inner(self.root, total), self.root)))
+
+
+def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Array, Array]:
+    link, targets = link_of(glm.likelihood), targets.hidden()
+    X = hide(X, None if targets.observed is None else targets.observed[:, None])
+    valid = in_domain(glm) & targets.are_valid(link)
+    root = square_root(glm.prior.structure, X.dtype)
+    problem = _Whitened(X, poison(glm.prior.mean, valid), poison(root, valid), targets)
+
+    def find(problem: _Whitened) -> tuple[Array, None]:
+        def propose(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+            z, f = state
+            step = problem.precision(link, f).solve(problem.gradient(link, z, f))
+            move = inner(matmul(step, problem.root), problem.X)
+            unit = jnp.minimum(abs(f + move).max(initial=0), 1) + jnp.finfo(f.dtype).eps ** 0.25
+            return (step, move), jnp.max(abs(move) / (abs(f) + unit), initial=0)
+
+        z = jnp.zeros_like(problem.mean)
+        start = z, problem.latent(z)
+        return ascend(lambda state: problem.log_joint(link, *state), propose, start)[0], None
+
+    z, _ = implicit_mode(
+        find,
+        lambda problem, z, _: problem.gradient(link, z, problem.latent(z)),
+        lambda problem, z, _: problem.precision(link, problem.latent(z)).solve,
+        problem,
+    )
+    return problem, z, problem.latent(z)
+
+
+@flagged
+def _log_marginal_likelihood(glm: BayesianGLM, X: Array, targets: Targets) -> Array:
+    @lifted(X=2, targets=TARGET_RANKS)
+    def evidence(glm: BayesianGLM, X: Array, targets: Targets) -> Array:
+        link, (problem, z, f) = link_of(glm.likelihood), _mode(glm, X, targets)
+        return problem.log_joint(link, z, f) - problem.precision(link, f).log_det() / 2
+
+    return evidence(astype(glm, X.dtype), X, targets)
+
+
+@flagged
+def _condition(glm: BayesianGLM, X: Array, targets: Targets) -> GLMPosterior:
+    @lifted(X=2, targets=TARGET_RANKS)
+    def weights(glm: BayesianGLM, X: Array, targets: Targets) -> MVN:
+        problem, z, f = _mode(glm, X, targets)
+        rows = problem.precision(link_of(glm.likelihood), f).whiten(problem.root.T)
+        return MVN(problem.weights(z), Full(symmetrised(inner(rows, rows))))
+
+    return GLMPosterior(weights(astype(glm, X.dtype), X, targets), glm.likelihood)
+
+
+@lifted(X_new=2)
+def _moments(weights: MVN, X_new: Array) -> tuple[Array, Array]:
+    def at(X: Array) -> tuple[Array, Array]:
+        variance = non_negative(dot(weights.structure._multiply(X), X))
+        return poison((inner(weights.mean, X), variance), all_finite(X))
+
+    return map_rows(at, X_new, weights.dim)
+
+
+@flagged
+def _predict_latent(posterior: GLMPosterior, X_new: Array) -> Normal:
+    return Normal(*_moments(posterior.weights, X_new))
+
+
+@flagged
+def _predict(posterior: GLMPosterior, X_new: Array, sizes: Array | None) -> Any:
+    return predictive(link_of(posterior.likelihood), *_moments(posterior.weights, X_new), sizes)
