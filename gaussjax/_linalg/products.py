@@ -55,6 +55,8 @@ def inner(a: Array, b: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for rows `a` of shape (..., k) and a matrix `b`, in full precision."""
+    if a.ndim == 1 and len(a) > UNROLL:  # XLA would copy the transpose of `b`.
+        return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
     return inner(a, b.T)
 
 

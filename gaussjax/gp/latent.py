@@ -9,7 +9,7 @@ from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import REAL, ArrayLike, explained, flagged, poison
-from gaussjax._linalg import all_finite, assemble, with_diagonal
+from gaussjax._linalg import all_finite, assemble, few_at_a_time, with_diagonal
 from gaussjax._model import Starts
 from gaussjax._pytree import astype, check_parameters, field, in_domain, static
 from gaussjax.distributions.bernoulli import Bernoulli
@@ -146,29 +146,38 @@ def _prepared(gp: LatentGP, X: Array, targets: Targets) -> tuple[LatentGP, Array
     return astype(gp, X.dtype), lifted(X=2, observed=1)(hide_points)(X, targets.observed)
 
 
-@flagged
-def _log_marginal_likelihood(gp: LatentGP, X: Array, targets: Targets) -> Array:
-    @lifted(X=2, targets=TARGET_RANKS)
-    def evidence(gp: LatentGP, X: Array, targets: Targets) -> Array:
+def _at_mode(read: Callable[..., Any], gp: LatentGP, X: Array, targets: Targets) -> Any:
+    """`read(problem, a, f, curvature)` at each member's mode."""
+
+    def member(inputs: Any, _: None) -> tuple[Any, None]:
+        gp, X, targets = inputs
         problem = gp._problem(X, targets)
         a, f = find_mode(gp._link, problem)
-        return log_joint(gp._link, problem, a, f) - curvature_at(gp._link, problem, f).log_det() / 2
+        return read(problem, a, f, curvature_at(gp._link, problem, f)), None
 
-    return evidence(*_prepared(gp, X, targets), targets)
+    @lifted(X=2, targets=TARGET_RANKS)
+    def in_cache(gp: LatentGP, X: Array, targets: Targets) -> Any:
+        return few_at_a_time(member, (gp, X, targets), None, (gp.classes or 1) * len(X) ** 2)[0]
+
+    return in_cache(gp, X, targets)
+
+
+@flagged
+def _log_marginal_likelihood(gp: LatentGP, X: Array, targets: Targets) -> Array:
+    def evidence(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Array:
+        return log_joint(gp._link, problem, a, f) - curvature.log_det() / 2
+
+    return _at_mode(evidence, *_prepared(gp, X, targets), targets)
 
 
 @functools.partial(flagged, witness=lambda posterior: posterior.weights)
 def _condition(gp: LatentGP, X: Array, targets: Targets) -> LatentPosterior | MulticlassPosterior:
-    @lifted(X=2, targets=TARGET_RANKS)
-    def approximate(gp: LatentGP, X: Array, targets: Targets) -> Any:
-        problem = gp._problem(X, targets)
-        a, f = find_mode(gp._link, problem)
-        curvature = curvature_at(gp._link, problem, f)
-        if isinstance(gp._link, Softmax):
-            each = curvature.each
-            return a, ClassFactors(each.factor.lower, each.roots, curvature.coupling)
-        return a, curvature.observation().laid_out(True)
+    def factors(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Any:
+        if gp.classes is None:
+            return a, curvature.observation().laid_out(True)
+        each = curvature.each
+        return a, ClassFactors(each.factor.lower, each.roots, curvature.coupling)
 
     gp, X = _prepared(gp, X, targets)
     kind = LatentPosterior if gp.classes is None else MulticlassPosterior
-    return kind(gp, X, *approximate(gp, X, targets))
+    return kind(gp, X, *_at_mode(factors, gp, X, targets))

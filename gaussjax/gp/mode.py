@@ -14,7 +14,6 @@ from gaussjax._conditioning import Observation, WeightedObservation, hide
 from gaussjax._linalg import (
     Triangle,
     diagonal,
-    few_at_a_time,
     inner,
     log_det_and_quadratic,
     multiply,
@@ -100,7 +99,7 @@ def log_joint(link: Link, problem: LatentProblem, a: Array, f: Array) -> Array:
 def find_mode(link: Link, problem: LatentProblem) -> tuple[Array, Array]:
     """a and f at the mode, with implicit derivatives."""
 
-    def search(problem: LatentProblem, _: None) -> tuple[tuple[Array, Array], None]:
+    def find(problem: LatentProblem) -> tuple[Array, Array]:
         unit = jnp.minimum(jnp.sqrt(problem.variances), 1) + jnp.finfo(problem.mean.dtype).tiny
 
         def propose(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
@@ -111,10 +110,7 @@ def find_mode(link: Link, problem: LatentProblem) -> tuple[Array, Array]:
             return (step, move), jnp.max(abs(move) / (abs(f) + unit), initial=0)
 
         start = jnp.zeros_like(problem.mean), problem.mean
-        return ascend(lambda state: log_joint(link, problem, *state), propose, start), None
-
-    def find(problem: LatentProblem) -> tuple[Array, Array]:
-        return few_at_a_time(search, problem, None, problem.mean.size * len(problem.variances))[0]
+        return ascend(lambda state: log_joint(link, problem, *state), propose, start)
 
     def latent(problem: LatentProblem, a: Array, f: Array) -> Array:
         return with_value(f, problem.mean + multiply(problem.gram, a))

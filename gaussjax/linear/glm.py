@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -39,6 +40,9 @@ from gaussjax.likelihoods.targets import (
     check_targets,
     predictive,
 )
+
+# From this many rows, the mode of a sixteenth of them saves more steps than it costs.
+_WARM_START_ABOVE = 65_536
 
 
 class BayesianGLM(Pytree):
@@ -176,6 +180,27 @@ class _Whitened(NamedTuple):
         identity = jnp.eye(len(self.root), dtype=f.dtype)
         return Cholesky.of_dense(identity + symmetrised(inner(inner(self.root, total), self.root)))
 
+    def search(self, link: Link) -> Array:
+        def propose(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+            z, f = state
+            step = self.precision(link, f).solve(self.gradient(link, z, f))
+            move = inner(matmul(step, self.root), self.X)
+            unit = jnp.minimum(abs(f + move).max(initial=0), 1) + jnp.finfo(f.dtype).eps ** 0.25
+            return (step, move), jnp.max(abs(move) / (abs(f) + unit), initial=0)
+
+        def objective(state: tuple[Array, Array]) -> Array:
+            return self.log_joint(link, *state)
+
+        z = jnp.zeros_like(self.mean)
+        start = z, self.latent(z)
+        if len(self.X) > max(_WARM_START_ABOVE, 500 * len(z)):
+            X, targets = jax.tree.map(lambda a: a[::16], (self.X, self.targets))
+            z = self._replace(X=X, targets=targets).search(link)
+            warm = z, self.latent(z)
+            better = objective(warm) > objective(start)
+            start = jax.tree.map(lambda a, b: jnp.where(better, a, b), warm, start)
+        return ascend(objective, propose, start)[0]
+
 
 def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Array, Array]:
     link, targets = link_of(glm.likelihood), targets.hidden()
@@ -184,20 +209,8 @@ def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Arra
     root = square_root(glm.prior.structure, X.dtype)
     problem = _Whitened(X, poison(glm.prior.mean, valid), poison(root, valid), targets)
 
-    def find(problem: _Whitened) -> tuple[Array, None]:
-        def propose(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-            z, f = state
-            step = problem.precision(link, f).solve(problem.gradient(link, z, f))
-            move = inner(matmul(step, problem.root), problem.X)
-            unit = jnp.minimum(abs(f + move).max(initial=0), 1) + jnp.finfo(f.dtype).eps ** 0.25
-            return (step, move), jnp.max(abs(move) / (abs(f) + unit), initial=0)
-
-        z = jnp.zeros_like(problem.mean)
-        start = z, problem.latent(z)
-        return ascend(lambda state: problem.log_joint(link, *state), propose, start)[0], None
-
     z, _ = implicit_mode(
-        find,
+        lambda problem: (problem.search(link), None),
         lambda problem, z, _: problem.gradient(link, z, problem.latent(z)),
         lambda problem, z, _: problem.precision(link, problem.latent(z)).solve,
         problem,
