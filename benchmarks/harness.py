@@ -15,7 +15,7 @@ import numpy as np
 OURS = "gaussjax"
 TEXTBOOK = "textbook JAX"
 
-OWN_THREADS = {"SciPy", "scikit-learn", "GPyTorch"}
+OWN_THREADS = {"SciPy", "scikit-learn", "GPyTorch", "statsmodels"}
 
 # The module that each peer needs.
 MODULES = {
@@ -28,6 +28,10 @@ MODULES = {
     "distrax": "distrax",
     "TFP": "tensorflow_probability",
     "efax": "efax",
+    "dynamax": "dynamax",
+    "cuthbert": "cuthbert",
+    "celerite2": "celerite2",
+    "statsmodels": "statsmodels",
 }
 
 

@@ -2,10 +2,12 @@
 
 from multiprocessing.managers import BaseManager
 
-from benchmarks import families, fitting, gp, laplace, mvn
+from benchmarks import families, fitting, gp, kalman, laplace, mvn
 from benchmarks.harness import Entrant
 
-ROWS = {row.name: row for module in (gp, fitting, laplace, mvn, families) for row in module.ROWS}
+ROWS = {
+    row.name: row for module in (gp, fitting, laplace, kalman, mvn, families) for row in module.ROWS
+}
 
 
 def _enter(name, contender):

@@ -31,12 +31,17 @@ from gaussjax.fitting.parameters import unconstrain
 from gaussjax.gp.exact import GP
 from gaussjax.gp.latent import LatentGP
 from gaussjax.gp.latent_posterior import LatentPosterior, MulticlassPosterior
+from gaussjax.gp.markov import MarkovGP, MarkovPosterior
 from gaussjax.gp.paths import SampledFunction
 from gaussjax.gp.posterior import GPPosterior
 from gaussjax.gp.trend import LinearTrend
 from gaussjax.likelihoods.links import Probit
 from gaussjax.linear.glm import BayesianGLM, GLMPosterior
 from gaussjax.linear.ridge import RidgeFit, kernel_ridge
+from gaussjax.statespace.initial import Flat
+from gaussjax.statespace.model import StateSpace
+from gaussjax.statespace.online import Belief
+from gaussjax.statespace.parts import PerStep
 
 __version__ = "0.1.0"
 
@@ -48,6 +53,7 @@ __all__ = [
     "POSITIVE",
     "REAL",
     "BayesianGLM",
+    "Belief",
     "Bernoulli",
     "Beta",
     "Binomial",
@@ -58,6 +64,7 @@ __all__ = [
     "ExpFamily",
     "Exponential",
     "FitResult",
+    "Flat",
     "Full",
     "GLMPosterior",
     "GPPosterior",
@@ -69,17 +76,21 @@ __all__ = [
     "LinearGaussian",
     "LinearTrend",
     "LowRank",
+    "MarkovGP",
+    "MarkovPosterior",
     "MulticlassPosterior",
     "Multinomial",
     "Normal",
     "NormalGamma",
     "NormalWishart",
+    "PerStep",
     "Poisson",
     "Probit",
     "Pytree",
     "RidgeFit",
     "SampledFunction",
     "Semidefinite",
+    "StateSpace",
     "VonMises",
     "Wishart",
     "conjugate_update",

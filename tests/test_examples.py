@@ -43,6 +43,13 @@ def test_classification(tmp_path):
     assert rates[:30].mean() > 3 * rates[-60:].mean()
 
 
+@pytest.mark.broad
+def test_kalman(tmp_path):
+    fitted, (raw_error, smoothed_error) = example("kalman").main(tmp_path)
+    assert fitted.converged
+    assert smoothed_error < raw_error / 2
+
+
 def test_bayesian_optimisation():
     assert example("bayesian_optimisation").main() == pytest.approx(0.757, abs=0.005)
 

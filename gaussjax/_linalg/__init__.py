@@ -15,7 +15,7 @@ from gaussjax._linalg.cholesky import (
 from gaussjax._linalg.chunks import any_member, few_at_a_time, map_chunks, map_rows, sum_rows
 from gaussjax._linalg.dense import solve
 from gaussjax._linalg.densities import log_det_and_quadratic, restricted_terms
-from gaussjax._linalg.device import check_fits
+from gaussjax._linalg.device import check_fits, tuned_for_cpu
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate
 from gaussjax._linalg.least_squares import LeastSquares
@@ -34,6 +34,7 @@ from gaussjax._linalg.products import (
     total_of,
 )
 from gaussjax._linalg.qr import orthogonalise
+from gaussjax._linalg.recursions import affine_recursion
 from gaussjax._linalg.semidefinite import (
     RANK_MARGIN,
     Root,

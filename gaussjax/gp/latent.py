@@ -18,7 +18,7 @@ from gaussjax.gp.data import as_training_data, check_values, hide_points
 from gaussjax.gp.latent_posterior import ClassFactors, LatentPosterior, MulticlassPosterior
 from gaussjax.gp.mode import LatentProblem, curvature_at, find_mode, log_joint
 from gaussjax.gp.starts import Summary, subsample
-from gaussjax.likelihoods.links import Link, Softmax, link_of
+from gaussjax.likelihoods.links import Link, link_of
 from gaussjax.likelihoods.targets import NO_MODE, TARGET_RANKS, Targets, as_sizes, check_targets
 
 

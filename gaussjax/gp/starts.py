@@ -18,9 +18,6 @@ from gaussjax.kernels.guess import Guess
 _PLANS = ((1.0, 0.1, 0.1), (0.2, 0.02, 0.02), (0.04, 0.004, 0.003))
 _MORE_PLANS = ((3.0, 0.01, 1e-4), (0.01, 3.0, 0.01), (10.0, 0.03, 1e-3))
 
-SUBSAMPLE_ABOVE = 750
-SUBSAMPLE_SIZE = 400
-
 
 def pooled(X: Array, y: Array, observed: Mask) -> tuple[Array, Array, Array]:
     """The rows of a whole batch: X (N, d), y (N,) and a weight of 1 where observed."""
@@ -70,11 +67,13 @@ class Summary(NamedTuple):
         return {} if callable(process.mean) else {"mean": jnp.sqrt(self.variance)}
 
 
-def subsample(X: Array, *per_point: Array | None) -> tuple[tuple[Any, ...], float] | None:
-    """Some rows, spread without pattern through the data, if there are many."""
+def subsample(
+    X: Array, *per_point: Array | None, size: int = 400
+) -> tuple[tuple[Any, ...], float] | None:
+    """`size` rows, spread without pattern through the data, if there are about twice as many."""
     count = X.shape[-2]
-    if count <= SUBSAMPLE_ABOVE:
+    if count <= 1.875 * size:
         return None
-    rows = np.sort(np.random.default_rng(0).choice(count, SUBSAMPLE_SIZE, replace=False))
+    rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
     parts = (None if values is None else values[..., rows] for values in per_point)
-    return (X[..., rows, :], *parts), count / SUBSAMPLE_SIZE
+    return (X[..., rows, :], *parts), count / size

@@ -1,0 +1,119 @@
+"""Matrices (rows, columns, lanes): many small ones side by side, one in each vector lane.
+
+An operand with one lane is shared by all, and what depends only on such operands is computed once.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gaussjax._checks import poison
+from gaussjax._linalg import columns, dense
+from gaussjax._linalg.cholesky import rounding_level
+from gaussjax._linalg.products import UNROLL, add_up
+
+
+def transpose(a: Array) -> Array:
+    return a.swapaxes(0, 1)
+
+
+def symmetrised(a: Array) -> Array:
+    return (a + transpose(a)) / 2
+
+
+def identity(size: int, dtype: jnp.dtype) -> Array:
+    return jnp.eye(size, dtype=dtype)[..., None]
+
+
+def diagonal(a: Array) -> Array:
+    """(size, 1, lanes)."""
+    return lax.slice_in_dim(a.reshape(-1, 1, a.shape[-1]), 0, len(a) ** 2, len(a) + 1)
+
+
+def product(a: Array, b: Array) -> Array:
+    if 0 < len(b) <= UNROLL and max(len(a), b.shape[1]) <= UNROLL:
+        return lax.optimization_barrier(add_up(a[:, k, None] * b[k] for k in range(len(b))))
+    return jnp.einsum("ikl,kjl->ijl", a, b, precision=lax.Precision.HIGHEST)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """aᵀb."""
+    return product(transpose(a), b)
+
+
+def outer(a: Array, b: Array) -> Array:
+    """a bᵀ."""
+    return product(a, transpose(b))
+
+
+def cholesky(a: Array) -> Array:
+    """L, which is NaN where a pivot is at rounding level."""
+    size = len(a)
+    if size > UNROLL:
+        lower = jax.vmap(dense.cholesky, -1, -1)(a).swapaxes(0, 1)
+    else:
+        done: list[Array] = []
+        for j in range(size):
+            column = a[j:, j]
+            for earlier in done:
+                column = column - earlier[j:] * earlier[j]
+            done.append(jnp.pad(columns.scaled_by_pivot(column.T, 0).T, ((j, 0), (0, 0))))
+        lower = jnp.stack(done, 1)
+    return poison(lower, diagonal(lower) ** 2 > rounding_level(size, a.dtype) * diagonal(a))
+
+
+def whiten(lower: Array, b: Array) -> Array:
+    """L⁻¹b."""
+    size = len(lower)
+    if size <= UNROLL:
+        by_column = columns.Columns(tuple(lower[j:, j] for j in range(size)))
+        return jnp.stack(columns.forward(by_column, list(b)))
+    if lower.shape[-1] == 1:
+        return dense.solve(lower[..., 0].T, b.T).T
+    b = jnp.broadcast_to(b, (*b.shape[:2], lower.shape[-1]))
+    return jax.vmap(dense.solve)(lower.T, b.T).T
+
+
+def invert(a: Array) -> tuple[Array, Array]:
+    """The inverse, by Gauss-Jordan elimination with row pivots, and ln|det a| (1, 1, lanes)."""
+    size = len(a)
+    places = jnp.arange(size)[:, None, None]
+
+    def eliminate(table: Array, j: Array) -> tuple[Array, Array]:
+        column = lax.dynamic_slice_in_dim(table, j, 1, 1)
+        chosen = places == jnp.argmax(jnp.where(places >= j, abs(column), -1), 0, keepdims=True)
+        row = jnp.where(chosen, table, 0).sum(0, keepdims=True)
+        table = jnp.where(chosen, lax.dynamic_slice_in_dim(table, j, 1, 0), table)
+        pivot = lax.dynamic_slice_in_dim(row, j, 1, 1)
+        row = row / pivot
+        return jnp.where(
+            places == j, row, table - lax.dynamic_slice_in_dim(table, j, 1, 1) * row
+        ), pivot
+
+    table = jnp.concatenate([a, jnp.broadcast_to(identity(size, a.dtype), a.shape)], 1)
+    table, pivots = lax.scan(eliminate, table, jnp.arange(size))
+    return table[:, size:], jnp.log(abs(pivots)).sum(0)
+
+
+def echelon(table: Array, least: Array) -> tuple[Array, Array]:
+    """R with RᵀR = `table`, a semidefinite matrix.
+
+    R is upper triangular. A row whose pivot does not exceed `least` (size, 1, lanes) is zero, and
+    the second result says which are kept.
+    """
+    size = len(table)
+
+    def eliminate(table: Array, j: Array) -> tuple[Array, tuple[Array, Array]]:
+        row = lax.dynamic_index_in_dim(table, j, keepdims=False)
+        pivot = lax.dynamic_slice_in_dim(row, j, 1)
+        kept = ~(pivot <= least[j])
+        wanted = kept & (jnp.arange(len(row)) >= j)[:, None]
+        row = jnp.where(wanted, row, 0) / jnp.sqrt(jnp.where(kept, pivot, 1))
+        return table - row[:, None] * row, (row, kept)
+
+    return lax.scan(eliminate, table, jnp.arange(size))[1]
+
+
+def total(a: Array) -> Array:
+    """The sum of the rows, as one row."""
+    return add_up(row[None] for row in a) if 0 < len(a) <= UNROLL else a.sum(0, keepdims=True)

@@ -1,0 +1,188 @@
+"""Exact Gaussian process regression on one input, in linear time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gaussjax._batching import lifted
+from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, flagged, poison
+from gaussjax._conditioning import Mask, count_observed, log_density
+from gaussjax._linalg import all_finite, any_member, lanes, map_rows, symmetrised, take
+from gaussjax._pytree import astype, field
+from gaussjax._special import non_negative
+from gaussjax.covariances import Covariance, Full
+from gaussjax.gp.base import Posterior, check_joint_fits
+from gaussjax.gp.data import hide_points
+from gaussjax.gp.regression import Regression
+from gaussjax.gp.starts import subsample
+from gaussjax.kernels.markov import check_markov, dynamics
+from gaussjax.statespace.algebra import Affine, Message, Span, Step, predict
+from gaussjax.statespace.estimates import smoothed
+from gaussjax.statespace.initial import Initial, Start
+from gaussjax.statespace.segments import Series, density_terms
+
+
+class MarkovGP(Regression):
+    """A `GP` on one input, computed by a Kalman filter in O(n). The results are the same.
+
+    `kernel` is built from `Matern12`, `Matern32`, `Matern52` and `Constant` by sums and products.
+    The inputs may be unsorted or repeated; sorted ones save the time of a sort.
+
+    >>> gp = gj.MarkovGP(gj.kernels.Matern32(), noise_variance=0.1)
+    >>> print(gp.condition([2, 0, 1], [0, 1, 0.5]).predict([0.5]).mean)
+    [0.7508]
+    """
+
+    noise_variance: Array = field(NON_NEGATIVE, rank=0, default=1.0)
+    mean: Array | Callable[[Array], Array] = field(REAL, rank=0, default=0.0)
+
+    def __post_init__(self) -> None:
+        self._refuse_trend("A MarkovGP")
+        super().__post_init__()
+        check_markov(self.kernel)
+
+    def log_marginal_likelihood(
+        self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None, y_variance: ArrayLike = None
+    ) -> Array:
+        """ln N(y | mean(X), kernel(X) + diag(noise_variance + y_variance)), as for `GP`.
+
+        >>> round(gj.MarkovGP(gj.kernels.Matern12()).log_marginal_likelihood([0], [0]).item(), 4)
+        -1.2655
+        """
+        return self._run(_log_marginal_likelihood, X, y, observed, y_variance)
+
+    def condition(
+        self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None, y_variance: ArrayLike = None
+    ) -> "MarkovPosterior":
+        """The posterior given the data. It predicts anywhere, in O(log n) a point.
+
+        >>> print(gj.MarkovGP(gj.kernels.Matern12()).condition([0], [2]).predict_mean([0]))
+        [1.]
+        """
+        return self._run(_condition, X, y, observed, y_variance)
+
+    def _sorted(self, X: Array, y: Array, observed: Mask, y_variance: Array | None) -> Any:
+        """The times, residuals, mask and noise variances, in order of time."""
+        if X.shape[1] != 1 or len(X) == 0:
+            raise ValueError(f"X must hold one input at one point or more, got shape {X.shape}.")
+        X = hide_points(X, observed)
+        noise = self._noise_at(X, observed, y_variance)
+        data = X[:, 0], self._residual(X, y, observed), observed, noise
+        return lax.cond(
+            any_member(jnp.any(X[1:] < X[:-1])),
+            lambda: jax.tree.map(functools.partial(take, indices=jnp.argsort(X[:, 0])), data),
+            lambda: data,
+        )
+
+    def _series(self, times: Array, *others: Any) -> tuple[Series, Initial]:
+        series = Series(_step, self.kernel, (jnp.diff(times, append=times[-1:]), *others))
+        # The prior is no vaguer than the filter after a long gap, so all of it goes in at once.
+        stationary = dynamics(self.kernel, times[:1] * 0).stationary
+        zero = jnp.zeros_like(stationary[:, :1])
+        return series, Initial(zero, stationary, stationary)
+
+    def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
+        return subsample(*data, size=20_000)
+
+
+def _step(kernel: Any, inputs: Any) -> Step:
+    form = dynamics(kernel, inputs[0])
+    y, observed, noise = jax.tree.map(lambda x: x[None, None], inputs[1:])
+    return Step(Affine(form.readout, 0.0, noise), y, observed, Affine(form.matrix, 0.0, form.noise))
+
+
+class MarkovPosterior(Posterior):
+    """A `MarkovGP` given data. `X` is sorted.
+
+    At each point it holds the filtered state, and what that point and the later ones say of it.
+    """
+
+    prior: MarkovGP
+    X: Array = field(rank=2)
+    _states: tuple[Array, Array, Array, Array] = field()
+    _observed: Mask = field(rank=1, default=None)
+    _noise: Array = field(rank=1, default=None)
+
+    def _moments(self, X_new: Array) -> tuple[Array, Array]:
+        kernel, times = self.prior.kernel, self.X[:, 0]
+
+        def at(X_new: Array) -> tuple[Array, Array]:
+            x = X_new[:, 0]
+            after = jnp.searchsorted(times, x, side="right")
+            has_before, has_after = after > 0, after < len(times)
+            mean, covariance, score, precision = (
+                jnp.moveaxis(take(values, places), 0, -1)
+                for values, places in zip(self._states, [after - 1] * 2 + [after] * 2, strict=True)
+            )
+            onward = dynamics(kernel, jnp.where(has_before, x - take(times, after - 1), 0))
+            state = Span.empty(
+                mean * has_before, jnp.where(has_before, covariance, onward.stationary)
+            )
+            state = predict(state, Affine(onward.matrix, 0.0, onward.noise))
+            rest = dynamics(kernel, jnp.where(has_after, take(times, after) - x, 0)).matrix
+            later = Message(score, score, precision).before_transition(rest * has_after)
+            mean, covariance = later.smoothed(state.mean, state.covariance)
+            shift = lanes.product(onward.readout, mean)[0, 0]
+            variance = lanes.outer(lanes.product(onward.readout, covariance), onward.readout)[0, 0]
+            return poison(
+                (self.prior._mean_at(X_new) + shift, non_negative(variance)), all_finite(X_new)
+            )
+
+        return map_rows(at, X_new, 8 * self._states[1][0].size)
+
+    def _covariances(self, X_new: Array) -> Covariance:
+        @lifted(X_new=2)
+        def covariance(posterior: MarkovPosterior, X_new: Array) -> Full:
+            # KᵀC⁻¹K: each column is the posterior mean, were that column of K the data.
+            kernel, X = posterior.prior.kernel, posterior.X
+            centred = MarkovGP(kernel, posterior.prior.noise_variance)
+
+            def explained(x: Array) -> Array:
+                data = (
+                    X[:, 0],
+                    kernel._gram(X, x[None])[:, 0],
+                    posterior._observed,
+                    posterior._noise,
+                )
+                return _smoothed(centred, data)._moments(X_new)[0]
+
+            reduction = lax.map(explained, X_new, batch_size=max(1, 2**18 // len(X)))
+            matrix = kernel._gram(X_new, X_new) - symmetrised(reduction)
+            return Full._derived(matrix, 16 * kernel._variances(X_new))
+
+        check_joint_fits(self.batch_shape, X_new)
+        return covariance(self, X_new)
+
+
+def _smoothed(gp: MarkovGP, data: Any) -> MarkovPosterior:
+    def read(_: Start, state: Span, __: Message, earlier: Message) -> tuple[Array, ...]:
+        return state.mean, state.covariance, earlier.score, earlier.precision
+
+    return MarkovPosterior(gp, data[0][:, None], smoothed(*gp._series(*data), read), *data[2:])
+
+
+@flagged
+def _log_marginal_likelihood(
+    gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Array | None
+) -> Array:
+    @lifted(X=2, y=1, observed=1, y_variance=1)
+    def evidence(gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any) -> Array:
+        terms = density_terms(*gp._series(*gp._sorted(X, y, observed, y_variance)))
+        return log_density(*terms, count_observed(len(y), observed))
+
+    return evidence(astype(gp, X.dtype), X, y, observed, y_variance)
+
+
+@functools.partial(flagged, witness=lambda posterior: posterior._states[2])
+def _condition(
+    gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Array | None
+) -> MarkovPosterior:
+    @lifted(X=2, y=1, observed=1, y_variance=1)
+    def posterior(gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any) -> Any:
+        return _smoothed(gp, gp._sorted(X, y, observed, y_variance))
+
+    return posterior(astype(gp, X.dtype), X, y, observed, y_variance)

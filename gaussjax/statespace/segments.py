@@ -1,0 +1,195 @@
+"""Cutting time into a head and equal segments, which are filtered side by side.
+
+Depth is then O(√T), and a CPU works on whole vectors. Where the matrices are the same at every
+step, all the segments share one covariance recursion.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gaussjax._linalg import UNROLL, lanes, tuned_for_cpu
+from gaussjax.statespace.algebra import Span, Step, advance, join, typical_covariance
+from gaussjax.statespace.initial import Initial, Start
+
+SEGMENT_FROM = 200
+"""Shorter series are filtered in one piece."""
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["constants", "inputs"], meta_fields=["make"]
+)
+@dataclasses.dataclass(frozen=True)
+class Series:
+    """`make(constants, inputs at some times)` gives their `Step`, with a lane for each time.
+
+    Time is the first axis of the `inputs`.
+    """
+
+    make: Callable[[Any, Any], Step]
+    constants: Any
+    inputs: Any
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.inputs)[0])
+
+    def step(self, inputs: Any) -> Step:
+        return self.make(self.constants, inputs)
+
+    def at(self, times: slice) -> Step:
+        return self.step(jax.tree.map(lambda x: jnp.moveaxis(x[times], 0, -1), self.inputs))
+
+    def shares_covariances(self) -> bool:
+        f, _, observed, g = jax.eval_shape(lambda series: series.at(slice(0, 2)), self)
+        return observed is None and all(
+            a.shape[-1] == 1 for a in (f.matrix, f.noise, g.matrix, g.noise)
+        )
+
+
+class Plan(NamedTuple):
+    """A `head` of at least one step, then `segments` of `length` steps."""
+
+    head: int
+    segments: int
+    length: int
+
+    @staticmethod
+    def of(series: Series, shared: bool) -> "Plan":
+        """`shared` says whether the work on covariances will be."""
+        steps = len(series)
+        size = max(jax.eval_shape(lambda s: s.at(slice(0, 1)), series).observation.matrix.shape)
+        if steps < SEGMENT_FROM or (size > UNROLL and not shared and tuned_for_cpu()):
+            return Plan(steps, 0, 0)
+        count = int(steps**0.5) // (1 if size <= UNROLL else 4)
+        length = (steps - 1) // count
+        count = (steps - 1) // length
+        return Plan(steps - count * length, count, length)
+
+    def split(self, inputs: Any) -> tuple[Any, Any]:
+        """The inputs of the head and of the segments, as (time within, ..., lanes)."""
+
+        def segments(x: Array) -> Array:
+            return jnp.moveaxis(
+                x[self.head :].reshape(self.segments, self.length, *x.shape[1:]), 0, -1
+            )
+
+        return jax.tree.map(lambda x: x[: self.head, ..., None], inputs), jax.tree.map(
+            segments, inputs
+        )
+
+    def merge(self, head: Any, segments: Any) -> Any:
+        """The inverse of `split`."""
+
+        def in_time(head: Array, segments: Array) -> Array:
+            rest = jnp.moveaxis(segments, -1, 0).reshape(-1, *head.shape[1:-1])
+            return jnp.concatenate([head[..., 0], rest])
+
+        return (
+            jax.tree.map(in_time, head, segments)
+            if self.segments
+            else jax.tree.map(lambda x: x[..., 0], head)
+        )
+
+
+def widened(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], count)), tree)
+
+
+def pick(tree: Any, which: slice) -> Any:
+    return jax.tree.map(lambda x: x[..., which], tree)
+
+
+def _run(series: Series, start: Span, inputs: Any) -> Span:
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(span: Span, inputs: Any) -> tuple[Span, None]:
+        return advance(span, series.step(inputs)), None
+
+    return lax.scan(step, start, inputs)[0]
+
+
+def spans_of(series: Series, initial: Initial, plan: Plan, means: Array) -> Span:
+    """The head and each segment on their own, in 1 + `segments` lanes, from these start `means`."""
+    head, segments = plan.split(series.inputs)
+    first = _run(series, Span.empty(means[..., :1], initial.moderate), head)
+    if not plan.segments:
+        return first
+    before = series.at(slice(plan.head - 1, len(series) - 1, plan.length))
+    width = 1 if series.shares_covariances() else plan.segments
+    start = Span.empty(means[..., 1:], widened(typical_covariance(before.transition), width))
+    others = widened(_run(series, start, segments), plan.segments)
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b], -1), first, others)
+
+
+def accumulated(spans: Span, reverse: bool = False) -> Span:
+    """Each span joined to all before it, or to all after it, in log₂(lanes) rounds."""
+    count = spans.mean.shape[-1]
+
+    def double(spans: Span, shift: Array) -> tuple[Span, None]:
+        places = jnp.arange(count) + (shift if reverse else -shift)
+        edge = spans[2:4] if reverse else spans[:2]
+
+        def neighbour(x: Array, neutral: Array) -> Array:
+            moved = lax.dynamic_slice_in_dim(jnp.tile(x, 2), places[0] % count, count, 2)
+            return jnp.where((places >= 0) & (places < count), moved, neutral)
+
+        other = jax.tree.map(neighbour, spans, Span.empty(*edge))
+        return join(spans, other) if reverse else join(other, spans), None
+
+    rounds = (count - 1).bit_length()
+    return lax.scan(double, spans, 2 ** jnp.arange(rounds))[0] if rounds else spans
+
+
+def start_means(initial: Initial, plan: Plan) -> Array:
+    return widened(initial.start_mean(), 1 + plan.segments)
+
+
+class _Attempt(NamedTuple):
+    terms: tuple[Array, Array]
+    cancels: Array
+    better_means: Array
+
+
+def _attempt(series: Series, initial: Initial, plan: Plan, means: Array) -> _Attempt:
+    spans = spans_of(series, initial, plan, means)
+    prefixes = accumulated(spans)
+    start = Start.given(initial, pick(prefixes, slice(-1, None)))
+    quadratic, allowed = start.quadratic.sum(), 1000 if means.dtype == jnp.float64 else 4
+    ends = prefixes.mean + lanes.product(prefixes.slope, start.mean)
+    return _Attempt(
+        (start.log_det.sum(), quadratic),
+        spans.quadratic.sum() > allowed * (quadratic + len(series)),
+        jnp.concatenate([means[..., :1] + start.mean, ends[..., :-1]], -1),
+    )
+
+
+def _centred(series: Series, initial: Initial) -> tuple[Plan, Array, tuple[Array, Array]]:
+    """Start means that leave the spans small surprises, so that joining them cancels no digits."""
+    plan = Plan.of(series, series.shares_covariances())
+
+    def retry(state: Any) -> Any:
+        means = state[2].better_means
+        return state[0] + 1, means, _attempt(series, initial, plan, means)
+
+    means = start_means(initial, plan)
+    zero = jnp.zeros((), means.dtype)
+    first = jnp.int32(0), means, _Attempt((zero, zero), jnp.array(True), means)
+    _, means, last = lax.while_loop(lambda s: s[2].cancels & (s[0] < 4), retry, first)
+    return plan, means, last.terms
+
+
+@jax.custom_jvp
+def density_terms(series: Series, initial: Initial) -> tuple[Array, Array]:
+    """ln|C| and the quadratic form of all the observations together."""
+    return _centred(series, initial)[2]
+
+
+@density_terms.defjvp
+def _density_terms_jvp(primals: Any, tangents: Any) -> Any:
+    # The result does not depend on the start means.
+    plan, means, _ = _centred(*lax.stop_gradient(primals))
+    return jax.jvp(lambda *model: _attempt(*model, plan, means).terms, primals, tangents)  # type: ignore[call-arg]
