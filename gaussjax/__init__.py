@@ -36,7 +36,11 @@ from gaussjax.gp.paths import SampledFunction
 from gaussjax.gp.posterior import GPPosterior
 from gaussjax.gp.trend import LinearTrend
 from gaussjax.likelihoods.links import Probit
+from gaussjax.linear.effects import RandomEffect, relationship_matrix
 from gaussjax.linear.glm import BayesianGLM, GLMPosterior
+from gaussjax.linear.gls import GLSFit, gls
+from gaussjax.linear.mixed import MixedModel
+from gaussjax.linear.mixed_posterior import MixedPosterior
 from gaussjax.linear.ridge import RidgeFit, kernel_ridge
 from gaussjax.statespace.initial import Flat
 from gaussjax.statespace.model import StateSpace
@@ -67,6 +71,7 @@ __all__ = [
     "Flat",
     "Full",
     "GLMPosterior",
+    "GLSFit",
     "GPPosterior",
     "Gamma",
     "Isotropic",
@@ -78,6 +83,8 @@ __all__ = [
     "LowRank",
     "MarkovGP",
     "MarkovPosterior",
+    "MixedModel",
+    "MixedPosterior",
     "MulticlassPosterior",
     "Multinomial",
     "Normal",
@@ -87,6 +94,7 @@ __all__ = [
     "Poisson",
     "Probit",
     "Pytree",
+    "RandomEffect",
     "RidgeFit",
     "SampledFunction",
     "Semidefinite",
@@ -96,9 +104,11 @@ __all__ = [
     "conjugate_update",
     "field",
     "fit",
+    "gls",
     "kernel_ridge",
     "kernels",
     "laplace",
+    "relationship_matrix",
     "static",
     "unconstrain",
 ]

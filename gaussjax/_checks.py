@@ -36,6 +36,10 @@ def _is_finite(x: Any) -> Any:
 
 
 REAL = Domain("finite", _is_finite)
+FIXED = Domain("finite throughout", _is_finite)
+"""For data that a model holds, which no fit may change."""
+SEMIDEFINITE = Domain("a finite variance or covariance", _is_finite)
+"""For a covariance that a fit may make singular. Its owner checks the rest."""
 NOT_NAN = Domain("a number", lambda x: x == x)
 POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf))
 NEGATIVE = Domain("negative and finite", lambda x: (x < 0) & (x > -np.inf))

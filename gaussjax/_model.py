@@ -11,10 +11,12 @@ class Starts(NamedTuple):
     """Models with values scaled to the data, the most typical first.
 
     `spreads` gives, by path, a typical change of parameters that may have either sign.
+    `curvature`, if known, is about that of the loss in those units.
     """
 
     models: list[Any]
     spreads: dict[str, Array]
+    curvature: float = 0.0
 
 
 class Model(Pytree):
@@ -32,8 +34,15 @@ class Model(Pytree):
         raise NotImplementedError
 
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
-        """Part of large data on which to compare starts, and how many times more the whole is."""
+        """Part of large data on which to compare starts, and how many times more the whole is.
+
+        An empty part means that the starts are to be compared as they stand.
+        """
         return None
+
+    def _tolerance(self) -> float:
+        """The gain in nats below which a descent stops."""
+        return 1e-6
 
     def _floored(self, free: Self, *data: Any) -> Self:
         """The model moved off the values at which only rounding would set its likelihood."""

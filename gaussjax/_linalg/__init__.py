@@ -18,7 +18,7 @@ from gaussjax._linalg.densities import log_det_and_quadratic, restricted_terms
 from gaussjax._linalg.device import check_fits, tuned_for_cpu
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate
-from gaussjax._linalg.least_squares import LeastSquares
+from gaussjax._linalg.least_squares import LeastSquares, null_space
 from gaussjax._linalg.products import (
     UNROLL,
     add_up,

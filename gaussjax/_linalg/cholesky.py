@@ -176,6 +176,13 @@ class Cholesky(Pytree):
         """A⁻¹b for each b in `rows`."""
         return self._join(self._backward(self._forward(rows)))
 
+    def solve_as(self, matrix: Triangle, rows: Array) -> Array:
+        """`solve`, with derivatives through A, the `matrix`, which cost far less than through L."""
+        fixed = lax.stop_gradient(self)
+        return lax.custom_linear_solve(
+            functools.partial(multiply, matrix), rows, lambda _, b: fixed.solve(b), symmetric=True
+        )
+
     def quadratic(self, rows: Rows) -> Array:
         """bᵀA⁻¹b for each b in `rows`."""
         return poison(_sum_of_squares(self._forward(rows)), self.valid)

@@ -38,3 +38,15 @@ class LeastSquares(NamedTuple):
     def log_det(self) -> Array:
         """ln|HᵀH|."""
         return 2 * total(jnp.log(abs(diagonal(self.upper))))
+
+
+def null_space(columns: Array) -> tuple[Array, Array]:
+    """Orthonormal rows that span the null space, among rows of zeros (p, p), and the rank.
+
+    The design's columns, the rows of `columns`, should be of like size. There are no derivatives.
+    """
+    count, size = columns.shape
+    design = jnp.pad(lax.stop_gradient(columns).T, ((0, max(count - size, 0)), (0, 0)))
+    _, values, vectors = jnp.linalg.svd(jnp.linalg.qr(design, mode="r"))
+    kept = values > 16 * rounding_level(size, values.dtype) * values[0]
+    return jnp.where(kept[:, None], 0, vectors), kept.sum()

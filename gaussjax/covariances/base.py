@@ -75,6 +75,10 @@ class Covariance(Pytree):
 
     # The defaults below suit most structures.
 
+    def _whiten_overcomplete(self, rows: Array) -> Array:
+        """`_whiten`, for a W that may have more rows than columns."""
+        return self._whiten(rows)
+
     def _terms_at_mean(self) -> DensityTerms:
         zero = jnp.zeros(self.dim, self._dtype)
         return self._density_terms(zero, zero, None)

@@ -101,6 +101,14 @@ class LowRank(Covariance):
     def _whiten(self, rows: Array) -> Array:
         return Full(poison(self._dense(), in_domain(self)))._whiten(rows)
 
+    def _whiten_overcomplete(self, rows: Array) -> Array:
+        latent = Latent(self, None).mean(rows)
+        noisy = self.diagonal > 0
+        own = hide(rows - inner(latent, self.factor), noisy) / jnp.sqrt(
+            hide(self.diagonal, noisy, 1)
+        )
+        return poison(jnp.concatenate([own, latent], -1), in_domain(self))
+
     def _excess_trace(self, other: Covariance) -> Array:
         weights, minus, plus = Latent(self, None).precision_terms()
 

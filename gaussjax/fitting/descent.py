@@ -46,18 +46,26 @@ def _lbfgs() -> Any:
 
 
 @jax.jit
-def begin(point: Array, earlier: Any = None, steeper: float = 1.0) -> Descent:
-    """The state at `point`. It keeps the curvature that an `earlier` descent met, scaled up."""
+def begin(point: Array, steepness: Any, earlier: Any = None) -> Descent:
+    """The state at `point`.
+
+    It keeps the curvature that an `earlier` descent met, times `steepness`. Without one, that is
+    the curvature to assume, or zero if unknown.
+    """
     curvature = _lbfgs().init(point)
+    length = jnp.where(steepness > 0, 1 / steepness, 0).astype(point.dtype)
     if earlier is not None:
-        curvature = earlier._replace(
-            diff_updates_memory=earlier.diff_updates_memory * steeper,
-            weights_memory=earlier.weights_memory / steeper,
+        length, curvature = (
+            0 * length,
+            earlier._replace(
+                diff_updates_memory=earlier.diff_updates_memory * steepness,
+                weights_memory=earlier.weights_memory / steepness,
+            ),
         )
     zeros, count, no = jnp.zeros_like(point), jnp.int32(0), jnp.array(False)
-    infinite, one = jnp.full((), jnp.inf, point.dtype), jnp.ones((), point.dtype)
+    infinite = jnp.full((), jnp.inf, point.dtype)
     return Descent(
-        point, infinite, zeros, zeros, one, point, count, 0 * one, count, no, no, curvature
+        point, infinite, zeros, zeros, length, point, count, 0 * length, count, no, no, curvature
     )
 
 
@@ -132,6 +140,7 @@ def _moved(state: Descent, value: Array, gradient: Array, bounds: Bounds) -> Des
     memory = memory._replace(count=count, params=-step, updates=gradient - change)
     ascent, memory = _lbfgs().update(gradient, memory, jnp.zeros_like(point))
 
+    ascent = jnp.where(first & (state.length > 0), state.length * gradient, ascent)
     direction = jnp.where(held, 0, -ascent)
     reach = jnp.where(jnp.isfinite(bounds.upper), abs(direction), 0).max(initial=LONGEST_STEP)
     return state._replace(

@@ -86,7 +86,7 @@ def fit(
                 "The log marginal likelihood, a prior or a gradient is not finite at any start. "
                 "Check that the data are finite, and that the model's values suit the priors."
             )
-        fitted, result = _result(problem, frame, best, losses, search.boundary(best))
+        fitted, result = _result(problem, frame, losses, *search.settle(best))
     return dataclasses.replace(result, model=fitted.model)
 
 
@@ -125,7 +125,7 @@ def _as_array(value: Any) -> Any:
 
 @jax.jit
 def _result(
-    problem: Problem, frame: Frame, best: Descent, losses: Array, boundary: Array
+    problem: Problem, frame: Frame, losses: Array, best: Descent, boundary: Array
 ) -> tuple[Problem, FitResult]:
     """The model comes back inside a `Problem`, which can carry leaves that are no arrays."""
     model = problem.model_at(frame, poison(best.point, jnp.isfinite(best.value)))

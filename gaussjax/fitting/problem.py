@@ -17,12 +17,17 @@ from gaussjax.fitting.parameters import Selection, covers
 
 
 class Frame(NamedTuple):
-    """The free parameters are `origin + unit * point`. All four are shaped like a point."""
+    """The free parameters are `origin + unit * point`.
+
+    A root counts as near zero below `small`, which is zero for all other coordinates.
+    """
 
     origin: Array
     unit: Array
     is_log: Array
+    small: Array
     bounds: Bounds
+    curvature: Array
 
 
 @jax.tree_util.register_pytree_node_class
@@ -106,14 +111,17 @@ def frame_and_starts(problem: Problem) -> tuple[Frame, Array]:
             _blind_starts(flat(given), is_log, problem),
             3 * reach,
         )
-    origin = jnp.where(jnp.isfinite(points[0]), points[0], 0)
+    is_root = flat({path: ways[path].is_root(given[path]) for path in given}) > 0
+    typical = jnp.where(jnp.isfinite(points[0]), points[0], 0)
+    origin = jnp.where(is_root, 0, typical)
     unit = flat({path: starts.spreads.get(path, 1.0) for path in given})
     limit = jnp.where(is_log, reach, jnp.inf)
     moves = (jnp.stack([*points, flat(given)]) - origin) / unit
     # A variance of zero starts from the data's scale instead.
-    return Frame(origin, unit, is_log, Bounds(-limit, limit)), jnp.where(
-        jnp.isfinite(moves), moves, 0
-    )
+    moves = jnp.where(jnp.isfinite(moves), moves, (typical - origin) / unit)
+    small = jnp.where(is_root, abs(typical) / unit / 20, 0)
+    frame = Frame(origin, unit, is_log, small, Bounds(-limit, limit), jnp.asarray(starts.curvature))
+    return frame, moves
 
 
 def _blind_starts(given: Array, is_log: Array, problem: Problem) -> list[Array]:

@@ -21,11 +21,11 @@ from gaussjax.fitting.progress import Progress
 
 T = TypeVar("T")
 
-TOLERANCE = 1e-6
-"""The gain in nats below which a descent stops."""
-
 INDIFFERENCE = 1e-3
 """A parameter is on a boundary if going all the way there costs fewer nats than this."""
+
+# Losses this close count as equal.
+_TIE = 1e-5
 
 # On a subsample, a logarithm stays this near its scale, for the whole data may need it back.
 _TRIAL_REACH = 7.0
@@ -35,41 +35,44 @@ class Search:
     def __init__(self, problem: Problem, frame: Frame, limit: int, progress: Progress) -> None:
         self.problem, self.frame, self.limit, self.progress = problem, frame, limit, progress
         self.traced = is_traced(frame.origin)
+        self.guide = problem.model if isinstance(problem.model, Model) else Model()
 
     def run(self, starts: Array) -> tuple[Descent, Array]:
         """The best descent, and the loss that each start reached."""
-        problem, model = self.problem, self.problem.model
-        smaller = model._subsample(*problem.data) if isinstance(model, Model) else None
+        problem, smaller = self.problem, self.guide._subsample(*self.problem.data)
         self.progress.stages = len(starts) + (smaller is not None)
+        states = _begun(starts, self.frame)
         if smaller is None:
-            ends = self._each(lambda start: self._descend(problem, begin(start)), starts)
+            ends = self._each(lambda state: self._descend(problem, state), states)
             return _best(ends, ends.value), ends.value
-        part = dataclasses.replace(problem, data=smaller[0])
-        with ThreadPoolExecutor(1) as pool:
-            if not self.traced:  # Compiling for the whole data takes about as long as this stage.
-                pool.submit(objective.lower(problem, self.frame, self.frame.origin).compile)
-            ends = self._each(lambda start: self._descend(part, begin(start), rough=True), starts)
-        resumed, twins = _resumed(ends, smaller[1])
-        first_steps = self._each(lambda state: self._descend(problem, state, pause=1), resumed)
+        twins: Any = slice(None)
+        if smaller[0]:
+            part = dataclasses.replace(problem, data=smaller[0])
+            with ThreadPoolExecutor(1) as pool:
+                if not self.traced:  # Compiling for the whole data takes as long as this stage.
+                    pool.submit(objective.lower(problem, self.frame, self.frame.origin).compile)
+                ends = self._each(lambda state: self._descend(part, state, rough=True), states)
+            states, twins = _resumed(ends, smaller[1])
+        first_steps = self._each(lambda state: self._descend(problem, state, pause=1), states)
         best = self._descend(problem, _best(first_steps, first_steps.value))
         return best, first_steps.value[twins]
 
-    def boundary(self, best: Descent) -> Array:
-        """Which logarithms could go on to their limit without loss."""
+    def settle(self, best: Descent) -> tuple[Descent, Array]:
+        """Which coordinates could go on to their edge without loss. A root is then put there."""
 
-        def probe(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            chosen, point = _next_probe(state[0], best.point, self.frame.bounds)
+        def probe(state: tuple[Array, Descent, Array]) -> tuple[Array, Descent, Array]:
+            chosen, point = _next_probe(state[0], state[1].point, self.frame)
             loss = objective(self.problem, self.frame, point)[0]
-            return _after_probe(*state, chosen, loss, best.value)
+            return _after_probe(*state, chosen, point, loss, self.frame)
 
-        far = _far_logarithms(best.point, self.frame)
-        return self._repeat(lambda state: state[0].any(), probe, (far, far))[1]
+        doubtful = _near_an_edge(best.point, self.frame)
+        return self._repeat(lambda state: state[0].any(), probe, (doubtful, best, doubtful))[1:]
 
     def _descend(
         self, problem: Problem, state: Descent, rough: bool = False, pause: int | None = None
     ) -> Descent:
         bounds = _bounds(self.frame.bounds, state.point, _TRIAL_REACH if rough else np.inf)
-        tolerance = TOLERANCE * (100 if rough else 1)
+        tolerance = self.guide._tolerance() * (100 if rough else 1)
 
         def step(state: Descent) -> Descent:
             if not self.traced:
@@ -103,11 +106,16 @@ class Search:
 
 
 @jax.jit
+def _begun(starts: Array, frame: Frame) -> Descent:
+    return jax.vmap(begin, (0, None))(starts, frame.curvature)
+
+
+@jax.jit
 def _resumed(ends: Descent, steeper: float) -> tuple[Descent, Array]:
     """Descents from these ends, and for each the first that ended alike. Only those go on."""
     alike = abs(ends.point[:, None] - ends.point).max(-1) < 0.05
     twins = jnp.argmax(alike, 1)
-    states = jax.vmap(begin, (0, 0, None))(ends.point, ends.curvature, steeper)
+    states = jax.vmap(begin, (0, None, 0))(ends.point, steeper, ends.curvature)
     return states._replace(done=twins != jnp.arange(len(twins))), twins
 
 
@@ -121,25 +129,37 @@ def _bounds(bounds: Bounds, start: Array, reach: float) -> Bounds:
 def _best(ends: Descent, losses: Array) -> Descent:
     # Among equals the first, whose start is scaled to the data, so that units cannot matter.
     losses = jnp.where(jnp.isnan(losses), jnp.inf, losses)
-    index = jnp.argmax(losses <= losses.min() + 10 * TOLERANCE)
+    index = jnp.argmax(losses <= losses.min() + _TIE)
     return jax.tree.map(lambda x: x[index], ends)
 
 
 @jax.jit
-def _far_logarithms(point: Array, frame: Frame) -> Array:
-    return frame.is_log & (abs(point) > 3)
+def _near_an_edge(point: Array, frame: Frame) -> Array:
+    return (frame.is_log & (abs(point) > 3)) | (abs(point) < frame.small)
 
 
 @jax.jit
-def _next_probe(pending: Array, point: Array, bounds: Bounds) -> tuple[Array, Array]:
+def _next_probe(pending: Array, point: Array, frame: Frame) -> tuple[Array, Array]:
     chosen = jnp.arange(len(point)) == jnp.argmax(pending)
-    limit = jnp.sign(point) * jnp.maximum(abs(point), bounds.upper)
-    return chosen, jnp.where(chosen, limit, point)
+    limit = jnp.sign(point) * jnp.maximum(abs(point), frame.bounds.upper)
+    return chosen, jnp.where(chosen, jnp.where(frame.is_log, limit, 0), point)
 
 
 @jax.jit
 def _after_probe(
-    pending: Array, found: Array, chosen: Array, loss: Array, least: Array
-) -> tuple[Array, Array]:
-    slack = INDIFFERENCE + 16 * jnp.finfo(loss.dtype).eps * abs(least)
-    return pending & ~chosen, found & (~chosen | (loss <= least + slack))
+    pending: Array,
+    best: Descent,
+    found: Array,
+    chosen: Array,
+    point: Array,
+    loss: Array,
+    frame: Frame,
+) -> tuple[Array, Descent, Array]:
+    is_root = jnp.any(chosen & ~frame.is_log)
+    rounding = 16 * jnp.finfo(loss.dtype).eps * abs(best.value)
+    harmless = loss <= best.value + rounding + jnp.where(is_root, _TIE / 100, INDIFFERENCE)
+    moves = is_root & harmless
+    best = best._replace(
+        point=jnp.where(moves, point, best.point), value=jnp.where(moves, loss, best.value)
+    )
+    return pending & ~chosen, best, found & (~chosen | harmless)

@@ -1,0 +1,236 @@
+"""Linear mixed models."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gaussjax._batching import lifted
+from gaussjax._checks import POSITIVE, ArrayLike, explained, flagged, is_traced, poison
+from gaussjax._conditioning import Mask, count_observed, hide, log_density
+from gaussjax._linalg import Cholesky, all_finite, check_fits, dot, inner, matmul, symmetrised
+from gaussjax._model import Model, Starts
+from gaussjax._pytree import astype, check_parameters, field, static
+from gaussjax.covariances import Full
+from gaussjax.distributions.mvn import MVN
+from gaussjax.gp.data import as_training_data, check_values
+from gaussjax.linear.crossing import Meetings
+from gaussjax.linear.effects import RandomEffect
+from gaussjax.linear.elimination import Equations, Layout, Rows, Solution
+from gaussjax.linear.mixed_posterior import Estimates, MixedPosterior
+from gaussjax.linear.mixed_starts import starts_for
+
+# With more rows than this, a fit follows only its most promising start.
+_LARGE = 20_000
+
+
+class MixedModel(Model):
+    """y = X β + Σ Z u + noise, with a flat prior on β and a `RandomEffect` for each u.
+
+    Args:
+        effects: The random effects, nested or crossed.
+        noise_variance: σ², which must be positive.
+        reml: Whether the likelihood is the restricted one, or else is maximised over β.
+
+    `X` is (n,) or (..., n, p), of full rank, and `y` and the mask `observed` are (..., n). Time
+    and memory are linear in n and in the largest factor's levels; the other effects' levels make
+    one dense matrix.
+
+    >>> model = gj.MixedModel([gj.RandomEffect([0, 0, 1, 1, 2, 2])])
+    >>> fitted = gj.fit(model, np.ones(6), [1, 3, 5, 7, 9, 11]).model
+    >>> print(f"{fitted.effects[0].covariance:.3f} {fitted.noise_variance:.3f}")
+    15.000 2.000
+    """
+
+    effects: Sequence[RandomEffect]
+    noise_variance: Array = field(POSITIVE, rank=0, default=1.0)
+    reml: bool = static(default=True)
+    _meetings: Meetings | None = field(default=None)
+    _layout: Layout = static(default=None)
+
+    def __post_init__(self) -> None:
+        effects = tuple(self.effects) if isinstance(self.effects, list | tuple) else (self.effects,)
+        if not effects or not all(isinstance(effect, RandomEffect) for effect in effects):
+            raise ValueError(
+                f"effects must be a list of RandomEffect, got {self.effects!r}. Without any, use gls."
+            )
+        if len(counts := {effect.groups.shape[-1] for effect in effects}) > 1:  # type: ignore[union-attr]
+            raise ValueError(
+                f"Every effect must have a code for each row, got {sorted(counts)} rows."
+            )
+        layout, meetings = _plan(effects)  # type: ignore[arg-type]
+        self._set(effects=effects, reml=bool(self.reml), _layout=layout, _meetings=meetings)
+        super().__post_init__()
+
+    def log_marginal_likelihood(
+        self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None
+    ) -> Array:
+        """Minus half of lme4's criterion, with V the covariance of y and r = y - X β̂.
+
+        For REML that is (n - p) ln 2π + ln|V| + ln|XᵀV⁻¹X| + rᵀV⁻¹r, and otherwise
+        n ln 2π + ln|V| + rᵀV⁻¹r.
+
+        >>> model = gj.MixedModel([gj.RandomEffect([0, 1])])
+        >>> round(model.log_marginal_likelihood([1, 1], [0, 0]).item(), 4)
+        -1.6121
+        """
+        return self._run(_log_marginal_likelihood, X, y, observed)
+
+    def condition(self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None) -> MixedPosterior:
+        """The estimate of β and the BLUPs, from Henderson's equations.
+
+        >>> model = gj.MixedModel([gj.RandomEffect([0, 0, 1, 1])])
+        >>> print(model.condition(np.ones(4), [1, 3, 5, 7]).fixed_effects.mean)
+        [4.]
+        """
+        return self._run(_condition, X, y, observed)
+
+    def _as_data(self, X: ArrayLike, y: ArrayLike, observed: ArrayLike) -> Any:
+        data = as_training_data(None, X, y, observed, None)[:3]
+        if (rows := self.effects[0].groups.shape[-1]) != np.shape(data[1])[-1]:
+            raise ValueError(
+                f"X and y must have {rows} rows like the effects' groups, got {data[0].shape}."
+            )
+        remedy = "Only the largest factor without a relationship may have very many levels."
+        check_fits(
+            "The other random effects' matrix", (self._layout.size,) * 2, data[0].dtype, 4, remedy
+        )
+        return data
+
+    def _check(self, X: Any, y: Any, observed: Any) -> None:
+        check_parameters(self)
+        check_values(X, y, observed, None)
+
+    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
+        data = self._as_data(*arguments)
+        reason = (
+            "The mixed model equations are singular at rounding level. X must have independent "
+            "columns: drop the aliased ones, and centre any that lie far from zero. Otherwise "
+            "noise_variance is too small beside the effects' variances; compute in float64."
+        )
+        return explained(compiled(self, *data), functools.partial(self._check, *data), reason)
+
+    def _checked_data(self, X: Any, y: Any, observed: Any = None) -> tuple[Any, ...]:  # type: ignore[override]
+        data = self._as_data(X, y, observed)
+        self._check(*data)
+        return data
+
+    def _starts(self, free: Self, *data: Any) -> Starts:
+        residuals = lifted(X=2, y=1, observed=1)(
+            lambda X, y, observed: _orthogonalised(X, y, observed)[0][:, -1]
+        )
+        return starts_for(self, residuals(*data), data[2], several=not self._is_large())
+
+    def _is_large(self) -> bool:
+        return self.effects[0].groups.shape[-1] > _LARGE or self._layout.size > 1000
+
+    def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
+        return ((), 1.0) if self._is_large() else None
+
+    def _tolerance(self) -> float:
+        # Variance components are read to many digits, and on small data those cost little.
+        return super()._tolerance() if self._is_large() else 1e-14
+
+
+def _plan(effects: Sequence[RandomEffect]) -> tuple[Layout, Meetings | None]:
+    def same_factor(a: RandomEffect, b: RandomEffect) -> bool:
+        concrete = not (is_traced(a.groups) or is_traced(b.groups))
+        alike = a.groups is b.groups or (
+            concrete and np.array_equal(np.asarray(a.groups), np.asarray(b.groups))
+        )
+        return alike and a.levels == b.levels and a.relationship is None and b.relationship is None
+
+    levels, widths = (tuple(getattr(e, name) for e in effects) for name in ("levels", "_width"))
+    factors = [tuple(i for i, b in enumerate(effects) if same_factor(a, b)) for a in effects]
+    blocked = max(factors, key=lambda which: sum(levels[i] * widths[i] for i in which))
+    layout = Layout(levels, widths, blocked)
+    if not (blocked and layout.dense) or any(
+        is_traced(e.groups) or e.groups.ndim > 1 for e in effects
+    ):
+        return layout, None
+    groups = [np.asarray(effect.groups) for effect in effects]
+    return layout, Meetings.listed(
+        groups[blocked[0]], levels[blocked[0]], layout.columns(groups), layout.size
+    )
+
+
+def _orthogonalised(X: Array, y: Array, observed: Mask) -> tuple[Array, Array, Array, Array]:
+    """[X P, y - X b] with X P nearly orthonormal; and P, b and ln|PᵀP|.
+
+    Results do not depend on P and b. They keep the digits that the normal equations would lose.
+    """
+    X, y = hide(X, None if observed is None else observed[:, None]), hide(y, observed)
+    fixed = lax.stop_gradient(X)
+    factor = Cholesky.of_dense(matmul(fixed.T, fixed))
+    preconditioner = factor.whiten(jnp.eye(X.shape[1], dtype=X.dtype))
+    basis = matmul(X, preconditioner)
+    rough = lax.stop_gradient(inner(matmul(y, basis), preconditioner))
+    columns = jnp.column_stack([basis, poison(y - inner(rough, X), all_finite(y))])
+    return columns, preconditioner, rough, -factor.log_det()
+
+
+def _solved(
+    model: MixedModel, X: Array, y: Array, observed: Mask
+) -> tuple[Array, Equations, Estimates]:
+    noise = poison(model.noise_variance, POSITIVE.contains(model.noise_variance))
+    seen = None if observed is None else observed[:, None]
+    rows = Rows(
+        [e.groups for e in model.effects], [hide(e._columns(), seen) for e in model.effects]
+    )
+    roots = [effect._root(noise) for effect in model.effects]
+    relationships = [effect._relationship_root() for effect in model.effects]
+    equations, log_det, matrix = Equations.of(
+        model._layout, roots, relationships, rows, model._meetings
+    )
+
+    # A column t whitens to [t - Z Λ v, v], so that no sum of squares is a difference.
+    columns, preconditioner, rough, log_scale = _orthogonalised(X, y, observed)
+    solution = equations.solve(matrix, rows, columns)
+    pieces = (
+        columns - equations.fitted(rows, solution),
+        solution.blocked.reshape(-1, columns.shape[1]),
+        solution.dense,
+    )
+    gram = sum(matmul(piece.T, piece) for piece in pieces)
+    fixed = Cholesky.of_dense(symmetrised(gram[:-1, :-1]))
+    step = fixed.solve(gram[-1, :-1])
+    contrast = jnp.append(-step, 1)
+    quadratic = sum(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
+
+    count = count_observed(len(y), observed) - model.reml * X.shape[1]
+    log_det += count * jnp.log(noise) + (fixed.log_det() - log_scale if model.reml else 0)
+    estimates = Estimates(
+        Solution(*(part.at[..., -1].set(dot(part, contrast)) for part in solution)),
+        preconditioner,
+        jnp.sqrt(noise) * fixed.whiten(jnp.eye(X.shape[1], dtype=X.dtype)),
+        rough + inner(step, preconditioner),
+        noise,
+        tuple(effect.covariance for effect in model.effects),
+    )
+    return log_density(log_det, quadratic / noise, count), equations, estimates
+
+
+@flagged
+def _log_marginal_likelihood(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
+    @lifted(X=2, y=1, observed=1)
+    def evidence(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
+        return _solved(model, X, y, observed)[0]
+
+    return evidence(astype(model, X.dtype), X, y, observed)
+
+
+@functools.partial(flagged, witness=lambda posterior: posterior.fixed_effects)
+def _condition(model: MixedModel, X: Array, y: Array, observed: Mask) -> MixedPosterior:
+    @lifted(X=2, y=1, observed=1, shared=("model", "X", "observed"))
+    def posterior(model: MixedModel, X: Array, y: Array, observed: Mask) -> Any:
+        _, equations, estimates = _solved(model, X, y, observed)
+        rows = matmul(estimates.preconditioner, estimates.spread)
+        fixed = MVN(estimates.coefficients, Full(symmetrised(inner(rows, rows))))
+        return equations, (fixed, estimates)
+
+    equations, (fixed, estimates) = posterior(astype(model, X.dtype), X, y, observed)
+    has_design = tuple(effect.design is not None for effect in model.effects)
+    return MixedPosterior(fixed, equations, estimates, has_design)
