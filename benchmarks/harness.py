@@ -2,7 +2,9 @@
 
 import importlib.util
 import resource
+import shutil
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -54,6 +56,9 @@ class Row:
 
 
 def is_installed(contender):
+    if contender == "lme4":
+        probe = ["Rscript", "-e", "library(lme4)"]
+        return shutil.which("Rscript") and not subprocess.run(probe, capture_output=True).returncode
     return contender not in MODULES or importlib.util.find_spec(MODULES[contender]) is not None
 
 

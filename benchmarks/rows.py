@@ -2,11 +2,13 @@
 
 from multiprocessing.managers import BaseManager
 
-from benchmarks import families, fitting, gp, kalman, laplace, mvn
+from benchmarks import families, fitting, gp, kalman, laplace, mixed, mvn
 from benchmarks.harness import Entrant
 
 ROWS = {
-    row.name: row for module in (gp, fitting, laplace, kalman, mvn, families) for row in module.ROWS
+    row.name: row
+    for module in (gp, fitting, laplace, kalman, mixed, mvn, families)
+    for row in module.ROWS
 }
 
 

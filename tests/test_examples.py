@@ -50,6 +50,13 @@ def test_kalman(tmp_path):
     assert smoothed_error < raw_error / 2
 
 
+@pytest.mark.broad
+def test_sleepstudy(tmp_path):
+    own, shrunk = example("sleepstudy").main(tmp_path)
+    close(shrunk.mean(0), own.mean(0))
+    assert (shrunk.std(0) < own.std(0)).all()
+
+
 def test_bayesian_optimisation():
     assert example("bayesian_optimisation").main() == pytest.approx(0.757, abs=0.005)
 

@@ -144,7 +144,19 @@ def _solve_stack(transposed: bool) -> Callable[[Array, Array], Array]:
     return solve_stack
 
 
-def _library_call(function: Callable[..., Array], work: int, *stacks: Array) -> Array:
+def invert_stack(matrices: Array) -> tuple[Array, Array]:
+    """The inverses and ln|det| of matrices (count, n, n) that need not be symmetric."""
+
+    def invert(matrix: Array) -> tuple[Array, Array]:
+        with jax.default_matmul_precision("highest"):
+            factors = jax.scipy.linalg.lu_factor(matrix)
+            inverse = jax.scipy.linalg.lu_solve(factors, jnp.eye(len(matrix), dtype=matrix.dtype))
+        return inverse, jnp.log(abs(jnp.diagonal(factors[0]))).sum()
+
+    return _library_call(jax.vmap(invert), matrices.shape[-1] ** 3, matrices)
+
+
+def _library_call(function: Callable[..., Any], work: int, *stacks: Array) -> Any:
     """Call LAPACK, or the accelerator's library, on stacks that cost `work` a matrix."""
     serial_count = max(1, (_PARALLEL_WORK - 1) // max(work, 1))
     if not _STACKS_CAN_DEADLOCK or len(stacks[0]) <= serial_count:

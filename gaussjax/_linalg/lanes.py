@@ -32,7 +32,14 @@ def diagonal(a: Array) -> Array:
 
 def product(a: Array, b: Array) -> Array:
     if 0 < len(b) <= UNROLL and max(len(a), b.shape[1]) <= UNROLL:
-        return lax.optimization_barrier(add_up(a[:, k, None] * b[k] for k in range(len(b))))
+        result = add_up(a[:, k, None] * b[k] for k in range(len(b)))
+        # Fused into the next product, each entry would be computed once for each of its uses.
+        return lax.optimization_barrier(result) if len(b) > 2 else result
+    if a.shape[-1] == 1:
+        flat = jnp.matmul(
+            a[..., 0], b.reshape(len(b), b.shape[1] * b.shape[2]), precision="highest"
+        )
+        return flat.reshape(len(a), *b.shape[1:])
     return jnp.einsum("ikl,kjl->ijl", a, b, precision=lax.Precision.HIGHEST)
 
 
@@ -77,6 +84,9 @@ def whiten(lower: Array, b: Array) -> Array:
 def invert(a: Array) -> tuple[Array, Array]:
     """The inverse, by Gauss-Jordan elimination with row pivots, and ln|det a| (1, 1, lanes)."""
     size = len(a)
+    if size > UNROLL:
+        inverse, log_det = dense.invert_stack(jnp.moveaxis(a, -1, 0))
+        return jnp.moveaxis(inverse, 0, -1), log_det[None, None]
     places = jnp.arange(size)[:, None, None]
 
     def eliminate(table: Array, j: Array) -> tuple[Array, Array]:

@@ -136,10 +136,10 @@ def fit(formula: str, frame: pd.DataFrame, reml: bool = True) -> FormulaFit:
     Random terms are as in lme4: `(1 | g)`, `(x | g)`, `(0 + x | g)`, `(x || g)`, `(1 | a/b)` and
     `(1 | a:b)`. Rows with missing values, and aliased columns, are dropped.
 
-    >>> frame = pd.DataFrame({"y": [1, 3, 5, 7, 9, 11], "batch": list("aabbcc")})
+    >>> frame = pd.DataFrame({"y": [1, 3, 5, 7], "batch": list("aabb")})
     >>> print(fit("y ~ 1 + (1 | batch)", frame).random_effects["batch"].round(2).T)
-    batch           a    b     c
-    (Intercept) -3.75  0.0  3.75
+    batch           a     b
+    (Intercept) -1.75  1.75
     """
     fixed_terms, bars = parse(formula)
     inputs = set().union(

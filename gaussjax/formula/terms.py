@@ -130,7 +130,8 @@ def codes_among(levels: pd.Index, frame: pd.DataFrame, factors: tuple[str, ...])
 
 def independent_columns(X: np.ndarray) -> list[int]:
     """Those that the columns before them do not determine to seven digits, as in R."""
-    upper, kept = np.linalg.qr(X, mode="r"), []
+    upper: Any = np.linalg.qr(X, mode="r")
+    kept: list[int] = []
     for column in range(X.shape[1]):
         trial = np.linalg.qr(upper[:, [*kept, column]], mode="r")
         if len(trial) > len(kept) and abs(trial[-1, -1]) > 1e-7 * np.linalg.norm(upper[:, column]):

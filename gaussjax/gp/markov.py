@@ -21,8 +21,8 @@ from gaussjax.gp.regression import Regression
 from gaussjax.gp.starts import subsample
 from gaussjax.kernels.markov import check_markov, dynamics
 from gaussjax.statespace.algebra import Affine, Message, Span, Step, predict
-from gaussjax.statespace.estimates import smoothed
-from gaussjax.statespace.initial import Initial, Start
+from gaussjax.statespace.estimates import smoothed_from_moderate
+from gaussjax.statespace.initial import Initial
 from gaussjax.statespace.segments import Series, density_terms
 
 
@@ -71,15 +71,28 @@ class MarkovGP(Regression):
             raise ValueError(f"X must hold one input at one point or more, got shape {X.shape}.")
         X = hide_points(X, observed)
         noise = self._noise_at(X, observed, y_variance)
-        data = X[:, 0], self._residual(X, y, observed), observed, noise
-        return lax.cond(
-            any_member(jnp.any(X[1:] < X[:-1])),
-            lambda: jax.tree.map(functools.partial(take, indices=jnp.argsort(X[:, 0])), data),
-            lambda: data,
+        # Without known variances, one number serves all points, and carries any NaN.
+        common = None if y_variance is not None else poison(self.noise_variance, all_finite(noise))
+        data: Any = (
+            X[:, 0],
+            self._residual(X, y, observed),
+            observed,
+            noise if common is None else None,
         )
+        order = lax.cond(
+            any_member(jnp.any(X[1:] < X[:-1])),
+            lambda: jnp.argsort(X[:, 0]).astype(jnp.int32),
+            lambda: jnp.arange(len(X), dtype=jnp.int32),
+        )
+        *data, noise = jax.tree.map(lambda values: take(values, order), data)
+        return *data, noise if common is None else common
 
-    def _series(self, times: Array, *others: Any) -> tuple[Series, Initial]:
-        series = Series(_step, self.kernel, (jnp.diff(times, append=times[-1:]), *others))
+    def _series(
+        self, times: Array, y: Array, observed: Mask, noise: Array
+    ) -> tuple[Series, Initial]:
+        common, own = (None, noise) if noise.ndim else (noise, None)
+        inputs = jnp.diff(times, append=times[-1:]), y, observed, own
+        series = Series(_step, (self.kernel, common), inputs)
         # The prior is no vaguer than the filter after a long gap, so all of it goes in at once.
         stationary = dynamics(self.kernel, times[:1] * 0).stationary
         zero = jnp.zeros_like(stationary[:, :1])
@@ -89,9 +102,11 @@ class MarkovGP(Regression):
         return subsample(*data, size=20_000)
 
 
-def _step(kernel: Any, inputs: Any) -> Step:
+def _step(constants: Any, inputs: Any) -> Step:
+    kernel, common = constants
     form = dynamics(kernel, inputs[0])
-    y, observed, noise = jax.tree.map(lambda x: x[None, None], inputs[1:])
+    y, observed, own = jax.tree.map(lambda x: x[None, None], inputs[1:])
+    noise = common.reshape(1, 1, 1) if own is None else own
     return Step(Affine(form.readout, 0.0, noise), y, observed, Affine(form.matrix, 0.0, form.noise))
 
 
@@ -105,7 +120,7 @@ class MarkovPosterior(Posterior):
     X: Array = field(rank=2)
     _states: tuple[Array, Array, Array, Array] = field()
     _observed: Mask = field(rank=1, default=None)
-    _noise: Array = field(rank=1, default=None)
+    _noise: Array = field(default=None)
 
     def _moments(self, X_new: Array) -> tuple[Array, Array]:
         kernel, times = self.prior.kernel, self.X[:, 0]
@@ -159,10 +174,12 @@ class MarkovPosterior(Posterior):
 
 
 def _smoothed(gp: MarkovGP, data: Any) -> MarkovPosterior:
-    def read(_: Start, state: Span, __: Message, earlier: Message) -> tuple[Array, ...]:
+    def read(_: None, state: Span, __: Message, earlier: Message) -> tuple[Array, ...]:
         return state.mean, state.covariance, earlier.score, earlier.precision
 
-    return MarkovPosterior(gp, data[0][:, None], smoothed(*gp._series(*data), read), *data[2:])
+    return MarkovPosterior(
+        gp, data[0][:, None], smoothed_from_moderate(*gp._series(*data), read), *data[2:]
+    )
 
 
 @flagged

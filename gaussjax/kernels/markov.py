@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._special import polynomial
 from gaussjax.kernels.base import Kernel, Product, Sum
@@ -80,6 +80,7 @@ def _incomplete_gammas(count: int, x: Array, decay: Array) -> list[Array]:
             small, terms[-1] * polynomial(series, jnp.where(small, x, 0)), 1 - sum(terms[:-1])
         )
     ]
+    tails = lax.optimization_barrier(tails)  # Or each entry of the noise would sum the series.
     for term in terms[-2:0:-1]:
         tails.insert(0, tails[0] + term)
     return tails

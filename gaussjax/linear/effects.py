@@ -76,7 +76,7 @@ class RandomEffect(Pytree):
         shape = groups.shape if self.design is None else as_numbers("design", self.design).shape
         if shape[:1] != groups.shape or len(shape) > 2 or 0 in shape:
             raise ValueError(
-                f"design must be ({len(groups)},) or ({len(groups)}, k) like groups, and not empty; got {shape}."
+                f"design must be (n,) or (n, k) for the n = {len(groups)} > 0 groups, got {shape}."
             )
         width = shape[1] if len(shape) == 2 else 1
         if covariance.shape not in ((), (width, width)):

@@ -187,7 +187,7 @@ class Equations(Pytree):
         return values + _spread(others, take(solution.related, self.layout.columns(rows.groups)))
 
     def variances(self, rows: Rows) -> Array:
-        """The variance of each row's Z Λ v given the data and the fixed effects, over the noise's."""
+        """The variance of each row's Z Λ v given the data and β, over that of the noise."""
         groups, design, others = self.parts(self.layout, self.roots, rows)
         whitened = dot(take(self.whiteners, groups), design[:, None])
         if self.factor is None or self.coupling is None:

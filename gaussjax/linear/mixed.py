@@ -11,7 +11,16 @@ from jax import Array, lax
 from gaussjax._batching import lifted
 from gaussjax._checks import POSITIVE, ArrayLike, explained, flagged, is_traced, poison
 from gaussjax._conditioning import Mask, count_observed, hide, log_density
-from gaussjax._linalg import Cholesky, all_finite, check_fits, dot, inner, matmul, symmetrised
+from gaussjax._linalg import (
+    Cholesky,
+    add_up,
+    all_finite,
+    check_fits,
+    dot,
+    inner,
+    matmul,
+    symmetrised,
+)
 from gaussjax._model import Model, Starts
 from gaussjax._pytree import astype, check_parameters, field, static
 from gaussjax.covariances import Full
@@ -55,7 +64,7 @@ class MixedModel(Model):
         effects = tuple(self.effects) if isinstance(self.effects, list | tuple) else (self.effects,)
         if not effects or not all(isinstance(effect, RandomEffect) for effect in effects):
             raise ValueError(
-                f"effects must be a list of RandomEffect, got {self.effects!r}. Without any, use gls."
+                f"effects must be a list of RandomEffect, got {self.effects!r}. For none, use gls."
             )
         if len(counts := {effect.groups.shape[-1] for effect in effects}) > 1:  # type: ignore[union-attr]
             raise ValueError(
@@ -194,11 +203,11 @@ def _solved(
         solution.blocked.reshape(-1, columns.shape[1]),
         solution.dense,
     )
-    gram = sum(matmul(piece.T, piece) for piece in pieces)
+    gram = add_up(matmul(piece.T, piece) for piece in pieces)
     fixed = Cholesky.of_dense(symmetrised(gram[:-1, :-1]))
     step = fixed.solve(gram[-1, :-1])
     contrast = jnp.append(-step, 1)
-    quadratic = sum(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
+    quadratic = add_up(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
 
     count = count_observed(len(y), observed) - model.reml * X.shape[1]
     log_det += count * jnp.log(noise) + (fixed.log_det() - log_scale if model.reml else 0)

@@ -102,11 +102,11 @@ class MixedPosterior(Pytree):
         count, designs = X.shape[-2], [None] * len(widths) if designs is None else list(designs)
         if len(groups) != len(widths) or tuple(d is not None for d in designs) != self._has_design:
             raise ValueError(
-                f"groups must be a list of codes for each of the {len(widths)} effects, and designs "
-                "a list with an array for each effect that has a design and None for the others."
+                f"groups must be a list of codes for each of the {len(widths)} effects, and "
+                "designs a list with an array for each effect that has one and None for the others."
             )
         codes = [as_codes("groups", g) for g in groups]
-        columns = [
+        columns: list[Any] = [
             jnp.ones(count, dtype) if d is None else as_floats("designs", d, dtype) for d in designs
         ]
         for g, design, width in zip(codes, columns, widths, strict=True):

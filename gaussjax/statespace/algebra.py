@@ -57,6 +57,12 @@ class Span(NamedTuple):
             mean, covariance, mean, covariance, slope, zero, nothing, nothing[:1], zero[:1, :1]
         )
 
+    def at_zero(self) -> "Span":
+        """The span at δ = 0, where δ has no coordinates left to carry."""
+        return self._replace(
+            slope=self.slope[:, :0], information=self.information[:0, :0], score=self.score[:0]
+        )
+
 
 class Innovation(NamedTuple):
     """An observation, whitened: its matrix, gain and surprise, and the surprise's slope in -δ."""
@@ -97,9 +103,10 @@ def observe(span: Span, f: Affine, y: Array, observed: Mask = None) -> tuple[Spa
 
 def predict(span: Span, f: Affine) -> Span:
     """The next state (PRML 13.88)."""
+    covariance = symmetrised(lax.optimization_barrier(span.covariance))
     return span._replace(
         mean=product(f.matrix, span.mean) + f.offset,
-        covariance=outer(product(f.matrix, symmetrised(span.covariance)), f.matrix) + f.noise,
+        covariance=outer(product(f.matrix, covariance), f.matrix) + f.noise,
         slope=product(f.matrix, span.slope),
     )
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._conditioning import hide
-from gaussjax._linalg import any_member, lanes
+from gaussjax._linalg import UNROLL, any_member, lanes
 from gaussjax.statespace.algebra import Affine, Message, Span, message, observe, predict
 from gaussjax.statespace.initial import Initial, Start
 from gaussjax.statespace.segments import Plan, Series, accumulated, pick, spans_of, start_means
@@ -40,7 +40,7 @@ def _true_starts(series: Series, initial: Initial, plan: Plan) -> tuple[Span, Sp
     head = Span.empty(initial.start_mean(), initial.moderate)
     if not plan.segments:
         return head, None, None
-    spans = spans_of(series, initial, plan, start_means(initial, plan))
+    spans = spans_of(series, initial, plan)(start_means(initial, plan))
     return head, pick(accumulated(spans), slice(-1)), spans
 
 
@@ -79,19 +79,41 @@ def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimat
     return plan.merge(*(start and lax.scan(step, start, inputs)[1] for start, inputs in pieces))
 
 
-Reader = Callable[[Start, Span, Message, Message], Any]
+Reader = Callable[[Any, Span, Message, Message], Any]
 """From δ, a filtered state, what later data say of it, and what they and its own say before it."""
 
 
-def smoothed_state(start: Start, span: Span, later: Message, _: Message) -> Estimate:
+def smoothed_state(start: Start | None, span: Span, later: Message, _: Message) -> Estimate:
     mean, covariance = later.smoothed(span.mean, span.covariance)
-    shift, added, unknown = start.effect(span.slope - lanes.product(span.covariance, later.slope))
-    return Estimate.of(mean + shift, covariance + added, lanes.diagonal(span.covariance), unknown)
+    unknown = jnp.zeros((1, 1, 1), bool)
+    if start is not None:
+        shift, added, unknown = start.effect(
+            span.slope - lanes.product(span.covariance, later.slope)
+        )
+        mean, covariance = mean + shift, covariance + added
+    return Estimate.of(mean, covariance, lanes.diagonal(span.covariance), unknown)
 
 
-def smoothed(series: Series, initial: Initial, read: Reader = smoothed_state) -> Any:
-    """What `read` gives at each step, with time first."""
+def smoothed(series: Series, initial: Initial) -> Estimate:
+    """Each state given all the data, with time first."""
+    if initial.flat or len(initial.mean) <= UNROLL:
+        return _two_passes(series, initial, smoothed_state, with_start=True)
+    # With many states, half the work is on δ, which is worth a second program to avoid.
+    return lax.cond(
+        any_member(jnp.any(initial.moderate != initial.covariance)),
+        lambda: _two_passes(series, initial, smoothed_state, with_start=True),
+        lambda: smoothed_from_moderate(series, initial, smoothed_state),
+    )
 
+
+def smoothed_from_moderate(series: Series, initial: Initial, read: Reader) -> Any:
+    """What `read` gives at each step, for a prior that is not vague. It is given no δ."""
+    return _two_passes(
+        series, initial._replace(moderate=initial.covariance), read, with_start=False
+    )
+
+
+def _two_passes(series: Series, initial: Initial, read: Reader, with_start: bool) -> Any:
     def forward(span: Span, inputs: Any) -> tuple[Span, Any]:
         f, y, observed, g = series.step(inputs)
         span, seen = observe(span, f, y, observed)
@@ -106,10 +128,12 @@ def smoothed(series: Series, initial: Initial, read: Reader = smoothed_state) ->
 
     plan = Plan.of(series, shared=False)
     *starts, spans = _true_starts(series, initial, plan)
+    if not with_start:
+        starts = [span and span.at_zero() for span in starts]
     inputs = plan.split(series.inputs)
     passes = [lax.scan(forward, s, x) for s, x in zip(starts, inputs, strict=True) if s]
     end = pick(passes[-1][0], slice(-1, None))
-    start = Start.given(initial, end)
+    start = Start.given(initial, end) if with_start else None
 
     messages = Message(*map(jnp.zeros_like, (end.mean, end.slope, end.covariance)))
     if plan.segments:

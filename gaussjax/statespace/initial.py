@@ -57,7 +57,8 @@ class Initial(NamedTuple):
         sensor = lax.stop_gradient(first.observation)
         noise = lanes.diagonal(sensor.noise) + product(sensor.matrix**2, typical)
         typical = jnp.where((typical == 0) & jnp.any(noise == 0), variances, typical)
-        shrink = jnp.sqrt(jnp.where(variances > typical, typical / variances, 1))[flat:]
+        harmless = typical * (1000 if typical.dtype == jnp.float64 else 16)
+        shrink = jnp.sqrt(jnp.where(variances > harmless, typical / variances, 1))[flat:]
         moderate = jnp.pad(shrink * given * transpose(shrink), ((flat, 0), (flat, 0), (0, 0)))
         on_flat = lanes.identity(len(typical), mean.dtype) * typical
         return Initial(mean, covariance, moderate.at[:flat].set(on_flat[:flat]))
@@ -67,7 +68,7 @@ class Initial(NamedTuple):
         return len(self.moderate) - len(self.mean)
 
     def start_mean(self) -> Array:
-        return jnp.pad(lax.stop_gradient(self.mean), ((self.flat, 0), (0, 0), (0, 0)))
+        return jnp.pad(self.mean, ((self.flat, 0), (0, 0), (0, 0)))
 
 
 class Start(NamedTuple):

@@ -27,8 +27,8 @@ from gaussjax._checks import (
     poison,
     spread,
 )
-from gaussjax._conditioning import Mask, count_observed, log_density
-from gaussjax._linalg import check_fits
+from gaussjax._conditioning import Mask, count_observed, hide, log_density
+from gaussjax._linalg import all_finite, check_fits
 from gaussjax._model import Model, Starts
 from gaussjax._pytree import astype, check_parameters
 from gaussjax.covariances import Full
@@ -237,7 +237,8 @@ def _log_marginal_likelihood(model: StateSpace, y: Array, observed: Mask) -> Arr
     @lifted(y=2, observed=2)
     def evidence(model: StateSpace, y: Array, observed: Mask) -> Array:
         count = count_observed(y.size, None if observed is None else observed.ravel())
-        return log_density(*density_terms(*_prepared(model, y, observed)), count)
+        terms = density_terms(*_prepared(model, y, observed))
+        return poison(log_density(*terms, count), jnp.isfinite(terms[1]))
 
     return evidence(astype(model, y.dtype), y, observed)
 
@@ -246,7 +247,7 @@ def _states(method: Callable[..., Any], model: StateSpace, y: Array, observed: M
     @lifted(y=2, observed=2, shared=("model", "observed"))
     def estimate(model: StateSpace, y: Array, observed: Mask) -> tuple[Any, Array]:
         mean, *spread = method(*_prepared(model, y, observed))
-        return spread, mean
+        return spread, poison(mean, all_finite(hide(y, observed).ravel()))
 
     shapes = [("model", model.batch_shape), ("observed", np.shape(observed)[:-2])]  # type: ignore[arg-type]
     size = map_of(model.transition).noise.dim

@@ -8,7 +8,7 @@ from jax import Array
 
 from gaussjax._checks import poison
 from gaussjax._conditioning import Mask, hide
-from gaussjax._linalg import all_finite, is_semidefinite, symmetrised
+from gaussjax._linalg import is_semidefinite, symmetrised
 from gaussjax._pytree import Pytree, in_domain, leaf_ranks
 from gaussjax.covariances import Covariance
 from gaussjax.covariances.diagonal import Independent
@@ -98,7 +98,7 @@ def as_series(transition: Any, observation: Any, y: Array, observed: Mask) -> Se
     varying = [None if len(a) == 1 else a for a in arrays]
     y = hide(y, observed)
     columns = (
-        poison(y, all_finite(y.ravel()))[..., None],
+        y[..., None],
         None if observed is None else observed[..., None],
     )
     return Series(_step, constants, (*columns, varying))

@@ -13,12 +13,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gaussjax._linalg import UNROLL, lanes, tuned_for_cpu
-from gaussjax.statespace.algebra import Span, Step, advance, join, typical_covariance
+from gaussjax._linalg import UNROLL, dot, few_at_a_time, inner, lanes, tuned_for_cpu
+from gaussjax.statespace.algebra import (
+    Span,
+    Step,
+    advance,
+    join,
+    observe,
+    predict,
+    typical_covariance,
+)
 from gaussjax.statespace.initial import Initial, Start
 
 SEGMENT_FROM = 200
 """Shorter series are filtered in one piece."""
+
+_RESPONSES_UP_TO = 128
 
 
 @functools.partial(
@@ -49,6 +59,10 @@ class Series:
         return observed is None and all(
             a.shape[-1] == 1 for a in (f.matrix, f.noise, g.matrix, g.noise)
         )
+
+    def is_stationary(self) -> bool:
+        """Whether y, the first input, is all that changes."""
+        return len(jax.tree.leaves(self.inputs)) == 1
 
 
 class Plan(NamedTuple):
@@ -112,17 +126,56 @@ def _run(series: Series, start: Span, inputs: Any) -> Span:
     return lax.scan(step, start, inputs)[0]
 
 
-def spans_of(series: Series, initial: Initial, plan: Plan, means: Array) -> Span:
-    """The head and each segment on their own, in 1 + `segments` lanes, from these start `means`."""
+def _run_by_responses(series: Series, start: Span, plan: Plan) -> Span:
+    """`_run` for short segments of a stationary series, as matrix products.
+
+    Surprises, scores and means are linear in the data, the start and the offsets, so the filter
+    need run only on a unit impulse of each. A batch of series shares that run.
+    """
+    f, column, _, g = series.at(slice(0, 1))
+    size, count = len(start.mean), plan.length * len(column)
+    impulses = jnp.eye(count + size + 1, dtype=column.dtype)
+    f, g = (h._replace(offset=h.offset * impulses[-1]) for h in (f, g))
+
+    def step(span: Span, y: Array) -> tuple[Span, Array]:
+        span, seen = observe(span, f, y)
+        return predict(span, g), seen.surprise
+
+    unit = Span.empty(impulses[count:-1, None], start.covariance)
+    end, surprises = lax.scan(step, unit, impulses[:count].reshape(plan.length, len(column), 1, -1))
+    responses = surprises.reshape(count, -1), jnp.concatenate([end.mean, end.score])[:, 0]
+
+    def respond(own: Any, responses: Any) -> tuple[Any, None]:
+        y = own[0][plan.head :].reshape(plan.segments, count)
+        surprises, rest = (
+            inner(y, r[:, :count]) + inner(own[1], r[:, count:-1]) + r[:, -1] for r in responses
+        )
+        return (dot(surprises, surprises)[None, None], *jnp.split(rest.T[:, None], 2)), None
+
+    own = series.inputs[0], start.mean[:, 0].T
+    quadratic, mean, score = few_at_a_time(respond, own, responses, 2 * own[0].size)[0]
+    return end._replace(start_mean=start.mean, mean=mean, score=score, quadratic=quadratic)
+
+
+def spans_of(series: Series, initial: Initial, plan: Plan) -> Callable[[Array], Span]:
+    """From start means to the head and each segment on their own, in 1 + `segments` lanes."""
     head, segments = plan.split(series.inputs)
-    first = _run(series, Span.empty(means[..., :1], initial.moderate), head)
-    if not plan.segments:
-        return first
-    before = series.at(slice(plan.head - 1, len(series) - 1, plan.length))
+    before = series.at(slice(plan.head - 1, len(series) - 1, plan.length or 1))
     width = 1 if series.shares_covariances() else plan.segments
-    start = Span.empty(means[..., 1:], widened(typical_covariance(before.transition), width))
-    others = widened(_run(series, start, segments), plan.segments)
-    return jax.tree.map(lambda a, b: jnp.concatenate([a, b], -1), first, others)
+
+    def from_means(means: Array) -> Span:
+        first = _run(series, Span.empty(means[..., :1], initial.moderate), head)
+        if not plan.segments:
+            return first
+        start = Span.empty(means[..., 1:], widened(typical_covariance(before.transition), width))
+        if series.is_stationary() and plan.length * len(before.y) <= _RESPONSES_UP_TO:
+            others = _run_by_responses(series, start, plan)
+        else:
+            others = _run(series, start, segments)
+        others = widened(others, plan.segments)
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, b], -1), first, others)
+
+    return from_means
 
 
 def accumulated(spans: Span, reverse: bool = False) -> Span:
@@ -154,26 +207,26 @@ class _Attempt(NamedTuple):
     better_means: Array
 
 
-def _attempt(series: Series, initial: Initial, plan: Plan, means: Array) -> _Attempt:
-    spans = spans_of(series, initial, plan, means)
+def _attempt(spans: Span, initial: Initial, steps: int) -> _Attempt:
     prefixes = accumulated(spans)
     start = Start.given(initial, pick(prefixes, slice(-1, None)))
-    quadratic, allowed = start.quadratic.sum(), 1000 if means.dtype == jnp.float64 else 4
+    quadratic, allowed = start.quadratic.sum(), 1000 if spans.mean.dtype == jnp.float64 else 4
     ends = prefixes.mean + lanes.product(prefixes.slope, start.mean)
     return _Attempt(
         (start.log_det.sum(), quadratic),
-        spans.quadratic.sum() > allowed * (quadratic + len(series)),
-        jnp.concatenate([means[..., :1] + start.mean, ends[..., :-1]], -1),
+        spans.quadratic.sum() > allowed * (quadratic + steps),
+        jnp.concatenate([spans.start_mean[..., :1] + start.mean, ends[..., :-1]], -1),
     )
 
 
 def _centred(series: Series, initial: Initial) -> tuple[Plan, Array, tuple[Array, Array]]:
     """Start means that leave the spans small surprises, so that joining them cancels no digits."""
     plan = Plan.of(series, series.shares_covariances())
+    spans_from = spans_of(series, initial, plan)
 
     def retry(state: Any) -> Any:
         means = state[2].better_means
-        return state[0] + 1, means, _attempt(series, initial, plan, means)
+        return state[0] + 1, means, _attempt(spans_from(means), initial, len(series))
 
     means = start_means(initial, plan)
     zero = jnp.zeros((), means.dtype)
@@ -192,4 +245,8 @@ def density_terms(series: Series, initial: Initial) -> tuple[Array, Array]:
 def _density_terms_jvp(primals: Any, tangents: Any) -> Any:
     # The result does not depend on the start means.
     plan, means, _ = _centred(*lax.stop_gradient(primals))
-    return jax.jvp(lambda *model: _attempt(*model, plan, means).terms, primals, tangents)  # type: ignore[call-arg]
+
+    def terms(series: Series, initial: Initial) -> tuple[Array, Array]:
+        return _attempt(spans_of(series, initial, plan)(means), initial, len(series)).terms
+
+    return jax.jvp(terms, primals, tangents)
