@@ -29,11 +29,13 @@ from gaussjax.distributions.wishart import Wishart
 from gaussjax.fitting.fit import FitResult, fit
 from gaussjax.fitting.parameters import unconstrain
 from gaussjax.gp.exact import GP
+from gaussjax.gp.inducing import choose_inducing_points
 from gaussjax.gp.latent import LatentGP
 from gaussjax.gp.latent_posterior import LatentPosterior, MulticlassPosterior
 from gaussjax.gp.markov import MarkovGP, MarkovPosterior
 from gaussjax.gp.paths import SampledFunction
 from gaussjax.gp.posterior import GPPosterior
+from gaussjax.gp.sparse import SparseGP, SparsePosterior
 from gaussjax.gp.trend import LinearTrend
 from gaussjax.likelihoods.links import Probit
 from gaussjax.linear.effects import RandomEffect, relationship_matrix
@@ -98,9 +100,12 @@ __all__ = [
     "RidgeFit",
     "SampledFunction",
     "Semidefinite",
+    "SparseGP",
+    "SparsePosterior",
     "StateSpace",
     "VonMises",
     "Wishart",
+    "choose_inducing_points",
     "conjugate_update",
     "field",
     "fit",

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from gaussjax._pytree import Pytree, batch_shapes, leaf_ranks
+from gaussjax._sharding import Split, mesh_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,7 +21,7 @@ def lifted(shared: Sequence[str] = (), **ranks: Any) -> Callable[[Callable[P, T]
     """Map a function of single objects over the broadcast batch axes of its arguments.
 
     An argument that lacks an axis is not copied along it, so what depends only on such
-    arguments (a factorisation) is computed once.
+    arguments (a factorisation) is computed once. On a mesh, each device maps over its own part.
 
     Args:
         shared: If given, the function returns a pair whose first item depends on these
@@ -45,6 +46,22 @@ def lifted(shared: Sequence[str] = (), **ranks: Any) -> Callable[[Callable[P, T]
             leaves, structure = jax.tree.flatten(args)
             shapes = batch_shapes(leaves, tuple(core_ranks))
             batch = broadcast_batches(list(zip(owners, shapes, strict=True)))
+
+            for axis in range(len(batch) * (mesh_of(leaves) is not None)):
+                places = [len(s) - len(batch) + axis for s in shapes]
+                axes = [
+                    p if p >= 0 and s[p] != 1 else None for p, s in zip(places, shapes, strict=True)
+                ]
+                if split := Split.of(leaves, axes):
+                    varies_shared = any(
+                        a is not None and n in shared for a, n in zip(axes, owners, strict=True)
+                    )
+                    out_axes = (axis if varies_shared else None, axis) if shared else axis
+                    return split.run(
+                        lambda *parts: over_batch(*jax.tree.unflatten(structure, parts)),
+                        leaves,
+                        out_axes,
+                    )
 
             def mapped(*leaves: Array) -> Any:
                 return function(*jax.tree.unflatten(structure, leaves))  # type: ignore[call-arg]

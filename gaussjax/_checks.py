@@ -50,6 +50,13 @@ def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def _is_elsewhere(value: object) -> bool:
+    """Whether other processes hold part of it."""
+    return isinstance(value, Array) and not (
+        value.is_fully_addressable or value.is_fully_replicated
+    )
+
+
 def as_numbers(name: str, value: ArrayLike) -> Data:
     """An array of real numbers, in the precision and on the device where it came."""
     if isinstance(value, np.ma.MaskedArray):
@@ -187,7 +194,7 @@ def check_domain(
     name: str, value: Any, domain: Domain, where: Any = None, remedy: str = ""
 ) -> None:
     """Raise if a concrete `value` leaves `domain` at a place where `where` holds."""
-    if is_traced(value) or is_traced(where):
+    if any(is_traced(a) or _is_elsewhere(a) for a in (value, where)):
         return
     value = np.asarray(value)
     bad = np.logical_not(domain.contains(value))

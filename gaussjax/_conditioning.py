@@ -11,7 +11,7 @@ works on one batch member.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -125,7 +125,7 @@ class Observation(Pytree):
         factor = with_rows(self.factor, cross, block, start, hide(scale, observed, 1))
         return type(self)(factor, observed)
 
-    def whiten(self, rows: Array) -> Array:
+    def whiten(self, rows: Array | Callable[[slice], Array]) -> Array:
         """L⁻¹r for each r in `rows`, zero where unobserved."""
         return self.factor.whiten(self._seen(rows))
 
@@ -171,7 +171,7 @@ class WeightedObservation(Observation):
     def factorising(cls, matrix: Triangle, scale: Array, roots: Array) -> Self:
         return cls(Cholesky.of(matrix, scale), None, roots)
 
-    def whiten(self, rows: Array) -> Array:
+    def whiten(self, rows: Any) -> Array:
         return super().whiten(self.roots * rows)
 
     def weights(self, residual: Array) -> Array:

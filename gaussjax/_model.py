@@ -30,6 +30,10 @@ class Model(Pytree):
         """The arguments, in order, as arrays. Bad values raise."""
         raise NotImplementedError
 
+    def _completed(self, *data: Any) -> Self:
+        """The model with those parameters set that it takes from the data."""
+        return self
+
     def _starts(self, free: Self, *data: Any) -> Starts:
         raise NotImplementedError
 

@@ -25,8 +25,10 @@ from gaussjax._linalg.products import (
     all_finite,
     diagonal,
     dot,
+    gram_of_rows,
     inner,
     matmul,
+    row_at,
     submatrix,
     symmetrised,
     take,
@@ -47,4 +49,4 @@ from gaussjax._linalg.semidefinite import (
     units_of,
 )
 from gaussjax._linalg.spectrum import Spectrum
-from gaussjax._linalg.updates import padded, with_rows
+from gaussjax._linalg.updates import from_upper, padded, with_rows

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from gaussjax._linalg.products import UNROLL
+from gaussjax._sharding import by_rows
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -51,30 +52,45 @@ def map_chunks(function: Callable[..., T], most: int, *arrays: Any) -> T:
     return lax.scan(write, empty, starts)[0]
 
 
-def map_rows(function: Callable[[Any], T], rows: Any, width: int) -> T:
-    """Apply a row-by-row `function` that works on `width` numbers a row, in bounded memory."""
-    return _within_memory(functools.partial(map_chunks, function), function, rows, width)
+def map_rows(function: Callable[..., T], rows: Any, width: int, *shared: Any) -> T:
+    """Apply `function(rows, *shared)`, which works row by row on `width` numbers a row.
 
-
-def sum_rows(function: Callable[[Any, Array], T], rows: Any, weights: Array, width: int = 0) -> T:
-    """`function(rows, weights)`, a sum over rows to which those of weight zero add nothing.
-
-    It works on `width` numbers a row, by default as many as a row has. Memory is bounded, for
-    derivatives too.
+    Memory is bounded, and sharded rows stay on their devices.
     """
 
-    def in_chunks(most: int, arrays: Any) -> T:
-        length = len(arrays[1])
+    def on_device(rows: Any, shared: Any) -> T:
+        def at(rows: Any) -> T:
+            return function(rows, *shared)
+
+        return _within_memory(functools.partial(map_chunks, at), at, rows, width)
+
+    return by_rows(on_device, rows, shared)
+
+
+def sum_rows(
+    function: Callable[..., T], rows: Any, seen: Array | None, width: int, *shared: Any
+) -> T:
+    """`function(rows, seen, *shared)`, a sum over those rows where `seen`, or over all.
+
+    As for `map_rows`. Memory is bounded for derivatives too, and devices exchange only their sums.
+    """
+
+    def at_once(shared: Any, arrays: Any, fresh: Array | None = None) -> T:
+        rows, seen = arrays
+        fresh = jnp.ones(len(jax.tree.leaves(rows)[0]), bool) if fresh is None else fresh
+        return function(rows, fresh if seen is None else fresh & seen, *shared)
+
+    def in_chunks(shared: Any, most: int, arrays: Any) -> T:
+        length = len(jax.tree.leaves(arrays)[0])
         count = -(-length // most)
         size = -(-length // count)
 
         @jax.jit
         def piece(index: Array) -> T:
             start = jnp.minimum(index * size, length - size)
-            rows, weights = lax.optimization_barrier(
-                jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
-            )
-            return function(rows, jnp.where(start + jnp.arange(size) >= index * size, weights, 0))
+            slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
+            fresh = start + jnp.arange(size) >= index * size
+            return at_once(shared, lax.optimization_barrier(slices), fresh)
 
         def add(total: T, index: Array) -> tuple[T, None]:
             return jax.tree.map(
@@ -87,8 +103,11 @@ def sum_rows(function: Callable[[Any, Array], T], rows: Any, weights: Array, wid
         )
         return lax.scan(add, zero, indices)[0]
 
-    width = width or jax.tree.leaves(rows)[0][:1].size
-    return _within_memory(in_chunks, lambda arrays: function(*arrays), (rows, weights), width)
+    def on_device(arrays: Any, shared: Any) -> T:
+        ways = (functools.partial(way, shared) for way in (in_chunks, at_once))
+        return _within_memory(*ways, arrays, width)  # type: ignore[call-arg, arg-type]
+
+    return by_rows(on_device, (rows, seen), shared, summed=True)
 
 
 def _within_memory(

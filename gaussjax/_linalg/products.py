@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -81,3 +82,25 @@ def symmetrised(matrix: Array) -> Array:
 def diagonal(matrix: Array) -> Array:
     """The diagonal, by a strided slice, which fuses where a gather would not."""
     return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
+@jax.custom_jvp
+def gram_of_rows(rows: Array) -> Array:
+    """Σᵢ rows[i] rows[i]ᵀ. A wide one skips a quarter of the products, and its derivative half."""
+    half = rows.shape[1] // 2
+    if half < 64 or not tuned_for_cpu():
+        return matmul(rows.T, rows)
+    top, corner = matmul(rows[:, :half].T, rows), matmul(rows[:, half:].T, rows[:, half:])
+    return jnp.block([[top], [top[:, half:].T, corner]])
+
+
+@gram_of_rows.defjvp
+def _gram_of_rows_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    change = matmul(tangents[0].T, primals[0])
+    return gram_of_rows(*primals), change + change.T
+
+
+def row_at(rows: Array, index: Array) -> Array:
+    """`rows[index]` as a sum, for which sharded rows need not be gathered."""
+    chosen = jnp.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1)) == index
+    return jnp.where(chosen, rows, 0).sum(0, dtype=rows.dtype)

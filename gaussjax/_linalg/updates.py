@@ -8,6 +8,11 @@ from gaussjax._linalg.cholesky import Cholesky, Triangle, assemble
 from gaussjax._linalg.products import UNROLL, inner, take
 
 
+def from_upper(upper: Array, valid: Array) -> Cholesky:
+    """The factor whose Lᵀ is `upper`."""
+    return Cholesky(_relaid(upper), valid)
+
+
 def padded(factor: Cholesky, size: int) -> Cholesky:
     """The factor of the matrix extended by the identity."""
     return Cholesky(_relaid(_padded(_blocks(factor.lower), size - factor.size)), factor.valid)

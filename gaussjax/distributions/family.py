@@ -25,7 +25,7 @@ from gaussjax._linalg import add_up, check_fits
 from gaussjax._pytree import Pytree, astype, check_parameters, derived, in_domain
 from gaussjax._special import times_log
 from gaussjax.distributions import family_compiled as compiled
-from gaussjax.distributions.samples import Samples, as_parts, average, parts_of
+from gaussjax.distributions.samples import Samples, as_parts, average, first_sample, parts_of
 
 
 class ExpFamily(Pytree):
@@ -265,7 +265,7 @@ class ExpFamily(Pytree):
 
     @classmethod
     def _estimate(cls, x: Any, weights: Array, **fixed: Any) -> Self:
-        statistics = jax.vmap(cls._any_member(jax.tree.map(lambda part: part[0], x), **fixed).u)(x)
+        statistics = jax.vmap(cls._any_member(first_sample(x), **fixed).u)(x)
         return cls._from_mean_parameters(
             jax.tree.map(lambda s: average(s, weights), statistics), **fixed
         )

@@ -15,8 +15,9 @@ from gaussjax._batching import lifted
 from gaussjax._checks import NON_NEGATIVE, flagged, float_type, poison
 from gaussjax._linalg import check_fits
 from gaussjax._pytree import astype
+from gaussjax._sharding import summarising
 from gaussjax._special import non_negative
-from gaussjax.distributions.samples import Samples
+from gaussjax.distributions.samples import Samples, first_sample
 
 if TYPE_CHECKING:
     from gaussjax.distributions.family import ExpFamily
@@ -103,10 +104,12 @@ def from_data(family: type[ExpFamily], options: Any, samples: Samples, fixed: An
         fixed = fixed | dict(options)
         x, weights = samples.masked(samples.an_observed_sample())
         with jax.default_matmul_precision("highest"):
-            some = family._any_member(jax.tree.map(lambda part: part[0], x), **fixed)
+            some = family._any_member(first_sample(x), **fixed)
             valid = jax.vmap(some._in_support)(x).all() & NON_NEGATIVE.contains(weights).all()
             return _valid_or_nan(family._estimate(x, weights, **fixed), weights.dtype, valid)
 
     if len(jax.tree.leaves(samples.x)[0]) == 0:
         raise ValueError("x must hold at least one sample on axis 0, got none.")
-    return estimate(samples.batch_first(family.event_rank), fixed)
+    return summarising(
+        lambda s, fixed: estimate(s.batch_first(family.event_rank), fixed), samples, fixed
+    )

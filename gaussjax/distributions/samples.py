@@ -25,7 +25,7 @@ from gaussjax._checks import (
     narrows,
     spread,
 )
-from gaussjax._linalg import matmul, symmetrised
+from gaussjax._linalg import matmul, row_at, symmetrised
 
 
 def parts_of(name: str, value: Any, ranks: Any) -> list[Any]:
@@ -54,6 +54,10 @@ def average(values: Array, weights: Array) -> Array:
     """The weighted mean over axis 0."""
     weights = weights.reshape(-1, *[1] * (values.ndim - 1))
     return (weights * values).sum(0) / weights.sum()
+
+
+def first_sample(x: Any) -> Any:
+    return jax.tree.map(lambda part: row_at(part, jnp.int32(0)), x)
 
 
 def centre(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -157,5 +161,5 @@ class Samples(NamedTuple):
         if self.observed is None:
             return None
         return jax.tree.map(
-            lambda part: jax.lax.stop_gradient(part)[jnp.argmax(self.observed)], self.x
+            lambda part: row_at(jax.lax.stop_gradient(part), jnp.argmax(self.observed)), self.x
         )

@@ -100,6 +100,11 @@ def _problem(
             f"fit takes one model, got a batch of shape {model.batch_shape}. "
             "For independent fits, use jax.vmap(gj.fit)."
         )
+    if isinstance(model, Model):
+        data, keywords = model._checked_data(*data, **keywords), {}
+        model = model._completed(*data)
+    else:
+        data, keywords = jax.tree.map(_as_array, (data, keywords), is_leaf=_is_list_of_numbers)
     selection = Selection.of(model, freeze, only)
     if not selection.paths:
         raise ValueError(
@@ -107,10 +112,6 @@ def _problem(
             "and freeze= and only= must leave one of them."
         )
     check_paths("priors", list(priors), list(selection.paths))
-    if isinstance(model, Model):
-        data, keywords = model._checked_data(*data, **keywords), {}
-    else:
-        data, keywords = jax.tree.map(_as_array, (data, keywords), is_leaf=_is_list_of_numbers)
     return jax.device_put(Problem(model, data, keywords, priors, selection))
 
 

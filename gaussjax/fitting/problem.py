@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from gaussjax._checks import float_type
 from gaussjax._model import Model, Starts
 from gaussjax._pytree import astype, named_leaves
+from gaussjax._sharding import summarising
 from gaussjax.fitting.descent import Bounds
 from gaussjax.fitting.parameters import Selection, covers
 
@@ -92,6 +93,10 @@ def objective(problem: Problem, frame: Frame, point: Array) -> tuple[Array, Arra
 @jax.jit
 def frame_and_starts(problem: Problem) -> tuple[Frame, Array]:
     """The coordinates, and the starting points: those scaled to the data, then the user's."""
+    return summarising(_frame_and_starts, problem)
+
+
+def _frame_and_starts(problem: Problem) -> tuple[Frame, Array]:
     model, selection = problem.typed_model(), problem.selection
     given = selection.to_free(model)
 

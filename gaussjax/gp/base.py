@@ -167,7 +167,9 @@ def check_dense_fits(task: str, X: Array, copies: float, **batches: Any) -> None
     """Refuse n × n matrices for these named batch shapes (or None) if they cannot fit."""
     shapes = [(name, shape) for name, shape in batches.items() if shape is not None]
     batch = broadcast_batches([*shapes, ("X", X.shape[:-2])])
-    remedy = "Use fewer points or a smaller batch, or split the data among local GPs."
+    remedy = (
+        "Use a smaller batch or, for regression on many points, SparseGP or (one input) MarkovGP."
+    )
     check_fits(task, (*batch, X.shape[-2], X.shape[-2]), X.dtype, copies, remedy)
 
 

@@ -22,6 +22,7 @@ from gaussjax._checks import (
     spread,
 )
 from gaussjax._conditioning import Mask
+from gaussjax._linalg import row_at
 from gaussjax.kernels.base import Kernel, as_points, narrow_points
 
 TrainingData = tuple[Data, Data, Data | None, Data | None]
@@ -67,5 +68,5 @@ def hide_points(X: Array, observed: Mask) -> Array:
     """Replace unobserved rows by an observed one, where any kernel or mean is defined."""
     if observed is None or len(X) == 0:
         return X
-    stand_in = jnp.where(observed.any(), lax.stop_gradient(X)[jnp.argmax(observed)], 1)
+    stand_in = jnp.where(observed.any(), row_at(lax.stop_gradient(X), jnp.argmax(observed)), 1)
     return jnp.where(observed[:, None], X, stand_in)

@@ -18,7 +18,7 @@ from gaussjax.distributions.normal import Normal
 from gaussjax.gp.data import as_training_data, check_values, hide_points
 from gaussjax.gp.dense import DensePosterior
 from gaussjax.gp.paths import SampledFunction
-from gaussjax.gp.regression import NOT_FACTORISED, Regression
+from gaussjax.gp.regression import Regression
 from gaussjax.gp.trend import LinearTrend
 
 
@@ -64,7 +64,11 @@ class GPPosterior(DensePosterior):
             if filled is not None and not is_traced(filled) and np.max(filled) + count > size:
                 raise ValueError(_FULL.format(size))
 
-        return explained(_update(self, *data), check_inputs, NOT_FACTORISED) if count else self
+        return (
+            explained(_update(self, *data), check_inputs, Regression._NOT_FACTORISED)
+            if count
+            else self
+        )
 
     def with_capacity(self, capacity: int) -> Self:
         """The same posterior with room for `capacity` points, so that `update` keeps its shapes.

@@ -16,13 +16,6 @@ from gaussjax.gp.base import Process
 from gaussjax.gp.data import TrainingData, as_training_data, check_values
 from gaussjax.gp.starts import Summary, pooled, subsample
 
-NOT_FACTORISED = (
-    "The covariance of the data could not be factorised: it is singular at rounding level, or "
-    "the kernel or mean is not valid there. Raise noise_variance, merge repeated inputs that "
-    "have no noise, or compute in float64 (jax.config.update('jax_enable_x64', True)). "
-    "A LinearTrend also needs inputs that determine its slopes."
-)
-
 
 class Regression(Process):
     """y ~ N(mean(X), kernel(X) + noise_variance · I)."""
@@ -30,10 +23,17 @@ class Regression(Process):
     if TYPE_CHECKING:
         noise_variance: Array
 
+    _NOT_FACTORISED = (
+        "The covariance of the data could not be factorised: it is singular at rounding level, or "
+        "the kernel or mean is not valid there. Raise noise_variance, merge repeated inputs that "
+        "have no noise, or compute in float64 (jax.config.update('jax_enable_x64', True)). "
+        "A LinearTrend also needs inputs that determine its slopes."
+    )
+
     def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
         data = as_training_data(self.kernel, *arguments)
         return explained(
-            compiled(self, *data), functools.partial(self._check, data), NOT_FACTORISED
+            compiled(self, *data), functools.partial(self._check, data), self._NOT_FACTORISED
         )
 
     def _check(self, data: TrainingData) -> None:
@@ -78,9 +78,12 @@ class Regression(Process):
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
         return subsample(*data)
 
+    def _typical_points(self, *data: Any) -> Array:
+        return pooled(*data[:3])[0]
+
     def _floored(self, free: Self, *data: Any) -> Self:
         if not free.noise_variance:
             return self
-        X = pooled(*data[:3])[0]
+        X = self._typical_points(*data)
         floor = 8 * rounding_level(data[0].shape[-2], X.dtype) * jnp.mean(self.kernel._variances(X))
         return self.replace(noise_variance=self.noise_variance + floor)

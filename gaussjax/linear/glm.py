@@ -173,10 +173,11 @@ class _Whitened(NamedTuple):
         return inner(matmul(self.targets.each(link.slope, f), self.X), self.root) - z
 
     def precision(self, link: Link, f: Array) -> Cholesky:
-        def information(X: Array, weights: Array) -> Array:
-            return matmul(X.T, weights[:, None] * X)
+        def information(rows: tuple[Array, Array], seen: Array) -> Array:
+            return matmul(rows[0].T, hide(rows[1], seen)[:, None] * rows[0])
 
-        total = sum_rows(information, self.X, self.targets.each(link.curvature, f))
+        rows = self.X, self.targets.each(link.curvature, f)
+        total = sum_rows(information, rows, None, len(self.root))
         identity = jnp.eye(len(self.root), dtype=f.dtype)
         return Cholesky.of_dense(identity + symmetrised(inner(inner(self.root, total), self.root)))
 
