@@ -2,12 +2,12 @@
 
 from multiprocessing.managers import BaseManager
 
-from benchmarks import families, fitting, gp, kalman, laplace, mixed, mvn
+from benchmarks import families, fitting, gp, kalman, laplace, mixed, mvn, sparse
 from benchmarks.harness import Entrant
 
 ROWS = {
     row.name: row
-    for module in (gp, fitting, laplace, kalman, mixed, mvn, families)
+    for module in (gp, fitting, laplace, kalman, mixed, sparse, mvn, families)
     for row in module.ROWS
 }
 

@@ -44,6 +44,13 @@ class Model(Pytree):
         """
         return None
 
+    def _summary(self, *data: Any) -> Any:
+        """All that `_evidence_from` needs of the data, if that is much less; else None."""
+        return None
+
+    def _evidence_from(self, summary: Any) -> Array:
+        raise NotImplementedError
+
     def _tolerance(self) -> float:
         """The gain in nats below which a descent stops."""
         return 1e-6

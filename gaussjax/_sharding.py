@@ -86,4 +86,7 @@ def summarising(function: Callable[..., T], *arguments: Any) -> T:
     if mesh is None or AxisType.Explicit not in mesh.axis_types:
         return function(*arguments)
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.sharding.auto_axes(function, out_sharding=everywhere)(*arguments)
+    leaves, structure = jax.tree.flatten(arguments)
+    return jax.sharding.auto_axes(
+        lambda *leaves: function(*jax.tree.unflatten(structure, leaves)), out_sharding=everywhere
+    )(*leaves)

@@ -36,7 +36,11 @@ def cases():
 
     return {
         "GPs": (many_gps, (X.reshape(4000, 20, 2), y.reshape(4000, 20)), True),
-        "MVNs": (many_mvns, (y.reshape(8000, 10), np.eye(10) + rng.uniform(size=(8000, 1, 1))), True),
+        "MVNs": (
+            many_mvns,
+            (y.reshape(8000, 10), np.eye(10) + rng.uniform(size=(8000, 1, 1))),
+            True,
+        ),
         "series": (level.log_marginal_likelihood, (y.reshape(4000, 20, 1),), True),
         "test points": (posterior.predict, (X,), True),
         "sparse rows": (summaries, (X, y), False),

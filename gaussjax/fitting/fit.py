@@ -112,7 +112,12 @@ def _problem(
             "and freeze= and only= must leave one of them."
         )
     check_paths("priors", list(priors), list(selection.paths))
-    return jax.device_put(Problem(model, data, keywords, priors, selection))
+    # Once, and not at each step.
+    data, keywords = jax.tree.map(
+        lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, (data, keywords)
+    )
+    summary = model._summary(*data) if isinstance(model, Model) else None
+    return Problem(model, data, keywords, priors, summary, selection)
 
 
 def _is_list_of_numbers(value: Any) -> bool:
@@ -137,4 +142,4 @@ def _result(
     result = FitResult(
         None, evidence.astype(like.dtype), best.converged, flags, starts, best.evaluations
     )
-    return Problem(model, (), {}, {}, problem.selection), result
+    return Problem(model, (), {}, {}, None, problem.selection), result

@@ -40,10 +40,13 @@ class Problem:
     data: tuple[Any, ...]
     keywords: dict[str, Any]
     priors: dict[str, Any]
+    summary: Any
     selection: Selection
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
-        leaves, structure = jax.tree.flatten((self.model, self.data, self.keywords, self.priors))
+        leaves, structure = jax.tree.flatten(
+            (self.model, self.data, self.keywords, self.priors, self.summary)
+        )
         is_array = [isinstance(x, Array | np.ndarray | np.generic | float) for x in leaves]
         constants = tuple(None if a else x for x, a in zip(leaves, is_array, strict=True))
         arrays = [x if a else None for x, a in zip(leaves, is_array, strict=True)]
@@ -84,7 +87,10 @@ def objective(problem: Problem, frame: Frame, point: Array) -> tuple[Array, Arra
 
     def loss(point: Array) -> Array:
         model = problem.model_at(frame, point)
-        evidence = model.log_marginal_likelihood(*problem.data, **problem.keywords)
+        if problem.summary is None:
+            evidence = model.log_marginal_likelihood(*problem.data, **problem.keywords)
+        else:
+            evidence = model._evidence_from(problem.summary)
         return -jnp.sum(evidence) - problem.log_prior(model)
 
     return jax.value_and_grad(loss)(point)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -31,6 +32,7 @@ from gaussjax.linear.effects import RandomEffect
 from gaussjax.linear.elimination import Equations, Layout, Rows, Solution
 from gaussjax.linear.mixed_posterior import Estimates, MixedPosterior
 from gaussjax.linear.mixed_starts import starts_for
+from gaussjax.linear.one_factor import Levels
 
 # With more rows than this, a fit follows only its most promising start.
 _LARGE = 20_000
@@ -139,6 +141,27 @@ class MixedModel(Model):
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
         return ((), 1.0) if self._is_large() else None
 
+    def _summary(self, *data: Any) -> Any:
+        single = all(np.ndim(a) <= rank for a, rank in zip(data, (2, 1, 1), strict=True))
+        return _reduced(self, *data) if single and not self._layout.dense else None
+
+    def _evidence_from(self, summary: Any) -> Array:
+        levels, log_scale, rows = summary
+        roots = (effect._root(self.noise_variance) for effect in self.effects)
+        log_det, gram = levels.terms(jax.scipy.linalg.block_diag(*roots))
+        fixed = Cholesky.of_dense(gram[:-1, :-1])
+        quadratic = gram[-1, -1] - fixed.quadratic(gram[-1, :-1])
+        return self._criterion(log_det, fixed, log_scale, quadratic, rows)
+
+    def _criterion(
+        self, log_det: Array, fixed: Cholesky, log_scale: Array, quadratic: Array, rows: Any
+    ) -> Array:
+        """The evidence, from terms in units of the noise and for the design X P."""
+        count = rows - self.reml * fixed.size
+        log_det += count * jnp.log(self.noise_variance)
+        log_det += fixed.log_det() - log_scale if self.reml else 0
+        return log_density(log_det, quadratic / self.noise_variance, count)
+
     def _tolerance(self) -> float:
         # Variance components are read to many digits, and on small data those cost little.
         return super()._tolerance() if self._is_large() else 1e-14
@@ -181,6 +204,15 @@ def _orthogonalised(X: Array, y: Array, observed: Mask) -> tuple[Array, Array, A
     return columns, preconditioner, rough, -factor.log_det()
 
 
+@jax.jit
+def _reduced(model: MixedModel, X: Array, y: Array, observed: Mask) -> tuple[Levels, Array, Any]:
+    effects, seen = astype(model, X.dtype).effects, None if observed is None else observed[:, None]
+    design = hide(jnp.hstack([effect._columns() for effect in effects]), seen)
+    columns, *_, log_scale = _orthogonalised(X, y, observed)
+    levels = Levels.of(effects[0].groups, effects[0].levels, design, columns)
+    return levels, log_scale, count_observed(len(y), observed)
+
+
 def _solved(
     model: MixedModel, X: Array, y: Array, observed: Mask
 ) -> tuple[Array, Equations, Estimates]:
@@ -209,8 +241,9 @@ def _solved(
     contrast = jnp.append(-step, 1)
     quadratic = add_up(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
 
-    count = count_observed(len(y), observed) - model.reml * X.shape[1]
-    log_det += count * jnp.log(noise) + (fixed.log_det() - log_scale if model.reml else 0)
+    evidence = model._criterion(
+        log_det, fixed, log_scale, quadratic, count_observed(len(y), observed)
+    )
     estimates = Estimates(
         Solution(*(part.at[..., -1].set(dot(part, contrast)) for part in solution)),
         preconditioner,
@@ -219,7 +252,7 @@ def _solved(
         noise,
         tuple(effect.covariance for effect in model.effects),
     )
-    return log_density(log_det, quadratic / noise, count), equations, estimates
+    return evidence, equations, estimates
 
 
 @flagged
