@@ -20,7 +20,8 @@ def mesh_of(tree: Any) -> Any:
     for leaf in jax.tree.leaves(tree):
         if isinstance(leaf, jax.Array):
             mesh = jax.typeof(leaf).sharding.mesh
-            if mesh.size > 1 and AxisType.Manual not in mesh.axis_types:
+            matters = mesh.size > 1 or AxisType.Explicit in mesh.axis_types
+            if matters and AxisType.Manual not in mesh.axis_types:
                 return mesh
     return None
 

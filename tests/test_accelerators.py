@@ -4,6 +4,7 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import gaussjax as gj
@@ -40,6 +41,35 @@ def mvn_calls(structure, x):
     )
 
 
+def latent_calls(X, y):
+    def evidence(kernel):
+        return gj.LatentGP(kernel).log_marginal_likelihood(X, y)
+
+    classes = gj.LatentGP(kernels.RBF(), gj.Categorical, classes=3).condition(X, y).predict(X)
+    glm = gj.BayesianGLM(gj.MVN(0, gj.Isotropic(1, X.shape[1]))).condition(X, y).predict(X)
+    return jax.grad(evidence)(kernels.RBF()), classes, glm
+
+
+def series_calls(matrix, y):
+    f = gj.LinearGaussian(matrix, 1.0)
+    ssm, times = gj.StateSpace(gj.Flat(len(matrix)), f, f), y[:, 0]
+    markov = gj.MarkovGP(kernels.Matern32()).condition(times, times).predict(times)
+    slopes = jax.grad(ssm.log_marginal_likelihood)(y)
+    return slopes, ssm.filter(y, y > 0), ssm.sample_posterior(jax.random.key(0), y), markov
+
+
+def linear_calls(X, y):
+    groups = np.arange(len(y))
+    mixed = gj.MixedModel([gj.RandomEffect(groups % 9, design=X), gj.RandomEffect(groups % 11)])
+    return (
+        jax.grad(mixed.log_marginal_likelihood)(X, y),
+        mixed.condition(X, y).random_effects,
+        gj.gls(X, y, 1.0),
+        gj.kernel_ridge(kernels.RBF(), X, y, [1, 2], intercept=True),
+        gj.fit(gj.SparseGP(kernels.RBF(), 10), X, y),
+    )
+
+
 def array(*shape):
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
@@ -47,6 +77,9 @@ def array(*shape):
 CALLS = {
     "one GP": (gp_calls, array(600, 9), array(600), array(5000, 9), array(9)),
     "many GPs": (gp_calls, array(1024, 9, 2), array(1024, 9), array(10, 2), array(2)),
+    "Laplace": (latent_calls, array(60, 9), array(60)),
+    "series": (series_calls, array(9, 9), array(300, 9)),
+    "linear": (linear_calls, array(100, 2), array(100)),
     "Full": (lambda c, x: mvn_calls(gj.Full(c), x), array(60, 60), array(60)),
     "many Full": (lambda c, x: mvn_calls(gj.Full(c), x), array(1024, 3, 3), array(1024, 3)),
     "precision": (
