@@ -7,7 +7,7 @@ ROWS ?= *
 # Where set, these hold OpenBLAS, and so the peers, to old processor features.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint bench accelerator
+.PHONY: demo test lint docs bench accelerator
 
 demo: $(VENV)/installed
 	mkdir -p build
@@ -21,6 +21,10 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+
+docs: $(VENV)/installed
+	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python --editable '.[docs]'
+	$(VENV)/bin/mkdocs build --strict
 
 bench: $(BENCH_VENV)/installed
 	$(FULL_SPEED) $(BENCH_VENV)/bin/python -m benchmarks '$(ROWS)'

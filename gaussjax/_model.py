@@ -1,10 +1,12 @@
-"""What a model can tell `fit` about itself."""
+"""The base of the models: how they take data, and what they can tell `fit`."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 from jax import Array
 
-from gaussjax._pytree import Pytree
+from gaussjax._checks import explained
+from gaussjax._pytree import Pytree, check_parameters
 
 
 class Starts(NamedTuple):
@@ -26,16 +28,31 @@ class Model(Pytree):
     arguments of `log_marginal_likelihood`.
     """
 
-    def _checked_data(self, *data: Any, **keywords: Any) -> tuple[Any, ...]:
-        """The arguments, in order, as arrays. Bad values raise."""
+    _FAILURE: ClassVar[str]
+    """Why a result can be NaN although the input is valid, and what to do."""
+
+    def _as_data(self, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        """The arguments, in order, as arrays. Bad shapes raise."""
         raise NotImplementedError
+
+    def _check_values(self, *data: Any) -> None:
+        raise NotImplementedError
+
+    def _check(self, *data: Any) -> None:
+        check_parameters(self)
+        self._check_values(*data)
+
+    def _run(self, compiled: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Call a `flagged` function of the model and its data, and explain a NaN."""
+        data = self._as_data(*arguments, **keywords)
+        return explained(compiled(self, *data), lambda: self._check(*data), self._FAILURE)
 
     def _completed(self, *data: Any) -> Self:
         """The model with those parameters set that it takes from the data."""
         return self
 
-    def _starts(self, free: Self, *data: Any) -> Starts:
-        raise NotImplementedError
+    def _starts(self, free: Self, *data: Any) -> Starts | None:
+        return None
 
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
         """Part of large data on which to compare starts, and how many times more the whole is.

@@ -101,7 +101,8 @@ def _problem(
             "For independent fits, use jax.vmap(gj.fit)."
         )
     if isinstance(model, Model):
-        data, keywords = model._checked_data(*data, **keywords), {}
+        data, keywords = model._as_data(*data, **keywords), {}
+        model._check(*data)
         model = model._completed(*data)
     else:
         data, keywords = jax.tree.map(_as_array, (data, keywords), is_leaf=_is_list_of_numbers)

@@ -113,8 +113,8 @@ def _frame_and_starts(problem: Problem) -> tuple[Frame, Array]:
     ways = dict(zip(selection.paths, selection.transforms, strict=True))
     is_log = flat({path: ways[path].is_log(given[path]) for path in given}) > 0
     reach = -np.log(jnp.finfo(ravel_pytree(given)[0].dtype).eps)
-    if isinstance(model, Model):
-        starts = model._starts(selection.flags(model), *problem.data)
+    is_ours = isinstance(model, Model)
+    if is_ours and (starts := model._starts(selection.flags(model), *problem.data)):
         points = [flat(selection.to_free(start)) for start in starts.models]
     else:
         starts, points, reach = (

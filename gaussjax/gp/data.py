@@ -1,9 +1,12 @@
-"""The training data of a Gaussian process: conversion, checks and masking."""
+"""The training data of a Gaussian process: conversion, checks, masking and extension."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gaussjax._batching import lifted
 from gaussjax._checks import (
     NON_NEGATIVE,
     REAL,
@@ -53,7 +56,7 @@ def as_training_data(
     return points, cast(targets, dtype), mask, variances
 
 
-def check_values(X: Data, y: Data, observed: Data | None, y_variance: Data | None) -> None:
+def check_values(X: Data, y: Data, observed: Data | None, y_variance: Data | None = None) -> None:
     if not is_traced(observed):
         remedy = "To leave such rows out, pass observed=np.isfinite(X).all(-1), with X as (n, d)."
         check_domain(
@@ -70,3 +73,24 @@ def hide_points(X: Array, observed: Mask) -> Array:
         return X
     stand_in = jnp.where(observed.any(), row_at(lax.stop_gradient(X), jnp.argmax(observed)), 1)
     return jnp.where(observed[:, None], X, stand_in)
+
+
+def written(old: Array, new: Array, start: Any, size: int, rank: int = 1) -> Array:
+    """`old`, padded to `size` rows, with the rows `new` from `start` on."""
+
+    @lifted(old=rank, new=rank, start=0)
+    def write(old: Array, new: Array, start: Array) -> Array:
+        padded = jnp.pad(old, [(0, size - len(old))] + [(0, 0)] * (rank - 1))
+        return lax.dynamic_update_slice_in_dim(padded, new, start, 0)
+
+    return write(old, new, start)
+
+
+def joined(old: Any, new: Any, default: Any, counts: tuple[int, int], start: Any, size: int) -> Any:
+    """`written` for values that either side may lack."""
+    if old is None and new is None:
+        return None
+    old, new = (
+        jnp.full(n, default) if a is None else a for a, n in zip((old, new), counts, strict=True)
+    )
+    return written(old, new, start, size)

@@ -13,11 +13,12 @@ from gaussjax._linalg import all_finite, dot, inner, map_rows, tuned_for_batches
 from gaussjax._pytree import field
 from gaussjax._special import non_negative
 from gaussjax.covariances import Covariance, Full
-from gaussjax.gp.base import Posterior, check_joint_fits
+from gaussjax.gp.base import check_joint_fits
+from gaussjax.gp.paths import FunctionPosterior
 from gaussjax.kernels.base import Kernel
 
 
-class DensePosterior(Posterior):
+class DensePosterior(FunctionPosterior):
     """The mean moves by kᵀ `weights`, and the variance falls by kᵀC⁻¹k."""
 
     prior: Any

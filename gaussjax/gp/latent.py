@@ -8,21 +8,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from gaussjax._batching import lifted
-from gaussjax._checks import REAL, ArrayLike, explained, flagged, poison
+from gaussjax._checks import REAL, ArrayLike, flagged, poison
 from gaussjax._linalg import all_finite, assemble, few_at_a_time, with_diagonal
 from gaussjax._model import Starts
-from gaussjax._pytree import astype, check_parameters, field, in_domain, static
+from gaussjax._pytree import astype, field, in_domain, static
 from gaussjax.distributions.bernoulli import Bernoulli
 from gaussjax.gp.base import Process, check_dense_fits
-from gaussjax.gp.data import as_training_data, check_values, hide_points
+from gaussjax.gp.data import hide_points
+from gaussjax.gp.laplace_model import LaplaceModel
 from gaussjax.gp.latent_posterior import ClassFactors, LatentPosterior, MulticlassPosterior
 from gaussjax.gp.mode import LatentProblem, curvature_at, find_mode, log_joint
 from gaussjax.gp.starts import Summary, subsample
-from gaussjax.likelihoods.links import Link, link_of
-from gaussjax.likelihoods.targets import NO_MODE, TARGET_RANKS, Targets, as_sizes, check_targets
+from gaussjax.likelihoods.links import link_of
+from gaussjax.likelihoods.targets import TARGET_RANKS, Targets
 
 
-class LatentGP(Process):
+class LatentGP(Process, LaplaceModel):
     """A Gaussian process f that is the natural parameter of y, by Laplace's approximation.
 
     Args:
@@ -83,24 +84,6 @@ class LatentGP(Process):
         """
         return self._run(_condition, X, y, observed, trials, exposure)
 
-    @property
-    def _link(self) -> Link:
-        return link_of(self.likelihood, self.classes)
-
-    def _as_data(self, X: Any, y: Any, observed: Any, trials: Any, exposure: Any) -> Any:
-        X, y, observed, _ = as_training_data(self.kernel, X, y, observed, None)
-        return X, y, observed, as_sizes(self._link, X, trials, exposure)
-
-    def _check(self, X: Any, y: Any, observed: Any, sizes: Any) -> None:
-        check_parameters(self)
-        check_values(X, y, observed, None)
-        check_targets(self._link, y, observed, sizes)
-
-    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
-        data = self._as_data(*arguments)
-        outcome = compiled(self, data[0], Targets(*data[1:]))
-        return explained(outcome, functools.partial(self._check, *data), NO_MODE)
-
     def _problem(self, X: Array, targets: Targets) -> LatentProblem:
         targets = targets.hidden()
         valid = in_domain(self.kernel) & all_finite(X.ravel()) & targets.are_valid(self._link)
@@ -112,21 +95,14 @@ class LatentGP(Process):
             mean = jnp.broadcast_to(mean, (self.classes, len(X)))
         return LatentProblem(gram, variances, mean, targets)
 
-    def _checked_data(  # type: ignore[override]
-        self, X: Any, y: Any, observed: Any = None, trials: Any = None, exposure: Any = None
-    ) -> tuple[Any, ...]:
-        *data, sizes = self._as_data(X, y, observed, trials, exposure)
-        self._check(*data, sizes)  # type: ignore[call-arg]
-        return *data, None if trials is None else sizes, None if exposure is None else sizes
-
     def _starts(self, free: Self, *data: Any) -> Starts:
         @lifted(X=2, targets=TARGET_RANKS)
         def rough(gp: LatentGP, X: Array, targets: Targets) -> Array:
             mean = gp._mean_at(hide_points(X, targets.observed))
             return targets.hidden().each(gp._link.rough_latent, mean)
 
-        X, y, observed, trials, exposure = data
-        latent = rough(self, X, Targets(y, observed, exposure if trials is None else trials))
+        X, _, observed, *_ = data
+        latent = rough(self, X, Targets.of(*data[1:]))
         summary = Summary.of(self, free, X, latent, observed)
         models = [model for model, _ in summary.models(self, free)]
         if self.classes is not None and free.mean is True:  # The softmax cannot see a common mean.
@@ -163,21 +139,23 @@ def _at_mode(read: Callable[..., Any], gp: LatentGP, X: Array, targets: Targets)
 
 
 @flagged
-def _log_marginal_likelihood(gp: LatentGP, X: Array, targets: Targets) -> Array:
+def _log_marginal_likelihood(gp: LatentGP, X: Array, *others: Any) -> Array:
     def evidence(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Array:
         return log_joint(gp._link, problem, a, f) - curvature.log_det() / 2
 
+    targets = Targets.of(*others)
     return _at_mode(evidence, *_prepared(gp, X, targets), targets)
 
 
 @functools.partial(flagged, witness=lambda posterior: posterior.weights)
-def _condition(gp: LatentGP, X: Array, targets: Targets) -> LatentPosterior | MulticlassPosterior:
+def _condition(gp: LatentGP, X: Array, *others: Any) -> LatentPosterior | MulticlassPosterior:
     def factors(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Any:
         if gp.classes is None:
             return a, curvature.observation().laid_out(True)
         each = curvature.each
         return a, ClassFactors(each.factor.lower, each.roots, curvature.coupling)
 
+    targets = Targets.of(*others)
     gp, X = _prepared(gp, X, targets)
     kind = LatentPosterior if gp.classes is None else MulticlassPosterior
     return kind(gp, X, *_at_mode(factors, gp, X, targets))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from gaussjax._batching import lifted
 from gaussjax._checks import ArrayLike, check_domain, flagged, poison
 from gaussjax._conditioning import Observation, WeightedObservation
 from gaussjax._linalg import Cholesky, Triangle, all_finite, dot, inner, map_chunks, map_rows
@@ -41,6 +42,14 @@ class LatentPosterior(DensePosterior):
         if (sizes := as_sizes(link, points, trials, exposure)) is not None:
             check_domain(link.size_name, sizes, link.size_domain)
         return at_points(lambda *args: _predict(*args, sizes), self, "X_new", points)
+
+    def _less(self, values: Array, noise: Array) -> "LatentPosterior":
+        @lifted(values=1, noise=1)
+        def pull(observation: Any, values: Array, noise: Array) -> Array:
+            roots = observation.roots
+            return roots * observation.laid_out(False).factor.solve(roots * values + noise)
+
+        return self.replace(weights=self.weights - pull(self._observation, values, noise))
 
 
 @flagged

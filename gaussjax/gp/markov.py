@@ -9,18 +9,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._batching import lifted
-from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, flagged, poison
-from gaussjax._conditioning import Mask, count_observed, log_density
+from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, explained, flagged, poison
+from gaussjax._conditioning import Mask, count_observed, hide, log_density
 from gaussjax._linalg import all_finite, any_member, lanes, map_rows, symmetrised, take
 from gaussjax._pytree import astype, field
 from gaussjax._special import non_negative
 from gaussjax.covariances import Covariance, Full
-from gaussjax.gp.base import Posterior, check_joint_fits
-from gaussjax.gp.data import hide_points
+from gaussjax.distributions.normal import Normal
+from gaussjax.gp.base import check_joint_fits
+from gaussjax.gp.data import as_training_data, check_values, hide_points, joined, written
+from gaussjax.gp.paths import FunctionPosterior
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.starts import subsample
 from gaussjax.kernels.markov import check_markov, dynamics
-from gaussjax.statespace.algebra import Affine, Message, Span, Step, predict
+from gaussjax.statespace.algebra import Affine, Innovation, Message, Span, Step, predict
 from gaussjax.statespace.estimates import smoothed_from_moderate
 from gaussjax.statespace.initial import Initial
 from gaussjax.statespace.segments import Series, density_terms
@@ -66,10 +68,9 @@ class MarkovGP(Regression):
         return self._run(_condition, X, y, observed, y_variance)
 
     def _sorted(self, X: Array, y: Array, observed: Mask, y_variance: Array | None) -> Any:
-        """The times, residuals, mask and noise variances, in order of time."""
+        """The order of time; and in it the times, residuals, mask and noise variances."""
         if X.shape[1] != 1 or len(X) == 0:
             raise ValueError(f"X must hold one input at one point or more, got shape {X.shape}.")
-        X = hide_points(X, observed)
         noise = self._noise_at(X, observed, y_variance)
         # Without known variances, one number serves all points, and carries any NaN.
         common = None if y_variance is not None else poison(self.noise_variance, all_finite(noise))
@@ -85,7 +86,7 @@ class MarkovGP(Regression):
             lambda: jnp.arange(len(X), dtype=jnp.int32),
         )
         *data, noise = jax.tree.map(lambda values: take(values, order), data)
-        return *data, noise if common is None else common
+        return order, (*data, noise if common is None else common)
 
     def _series(
         self, times: Array, y: Array, observed: Mask, noise: Array
@@ -110,20 +111,48 @@ def _step(constants: Any, inputs: Any) -> Step:
     return Step(Affine(form.readout, 0.0, noise), y, observed, Affine(form.matrix, 0.0, form.noise))
 
 
-class MarkovPosterior(Posterior):
-    """A `MarkovGP` given data. `X` is sorted.
+class MarkovPosterior(FunctionPosterior):
+    """A `MarkovGP` given data.
 
-    At each point it holds the filtered state, and what that point and the later ones say of it.
+    At each time it holds the filtered state, and what the data from there on say of it.
     """
 
     prior: MarkovGP
     X: Array = field(rank=2)
+    _targets: tuple[Array, Mask, Array | None] = field()
+    _times: Array = field(rank=1)
     _states: tuple[Array, Array, Array, Array] = field()
-    _observed: Mask = field(rank=1, default=None)
-    _noise: Array = field(default=None)
+
+    def update(
+        self,
+        X_more: ArrayLike,
+        y_more: ArrayLike,
+        observed: ArrayLike = None,
+        y_variance: ArrayLike = None,
+    ) -> "MarkovPosterior":
+        """The posterior given more points too, anywhere in time. It is a refit, in O(n).
+
+        >>> posterior = gj.MarkovGP(gj.kernels.Matern12()).condition([0], [2]).update([0], [4])
+        >>> print(posterior.predict_mean([0]))
+        [2.]
+        """
+        data = as_training_data(self.prior.kernel, X_more, y_more, observed, y_variance, self.X)
+        return explained(_update(self, *data), lambda: check_values(*data), MarkovGP._FAILURE)
+
+    def leave_one_out(self) -> Normal:
+        """Each target (..., n) given all the others, as for `GP`, in O(n) for all.
+
+        >>> print(gj.MarkovGP(gj.kernels.Matern12()).condition([0, 0], [1, 3]).leave_one_out().mean)
+        [1.5 0.5]
+        """
+        return _leave_one_out(self)
+
+    def _less(self, values: Array, noise: Array) -> "MarkovPosterior":
+        y = self.prior._less_draw(self.X, *self._targets, values, noise)
+        return _conditioned(self.prior, self.X, y, *self._targets[1:])
 
     def _moments(self, X_new: Array) -> tuple[Array, Array]:
-        kernel, times = self.prior.kernel, self.X[:, 0]
+        kernel, times = self.prior.kernel, self._times
 
         def at(X_new: Array) -> tuple[Array, Array]:
             x = X_new[:, 0]
@@ -156,16 +185,11 @@ class MarkovPosterior(Posterior):
             kernel, X = posterior.prior.kernel, posterior.X
             centred = MarkovGP(kernel, posterior.prior.noise_variance)
 
-            def explained(x: Array) -> Array:
-                data = (
-                    X[:, 0],
-                    kernel._gram(X, x[None])[:, 0],
-                    posterior._observed,
-                    posterior._noise,
-                )
-                return _smoothed(centred, data)._moments(X_new)[0]
+            def given_column(x: Array) -> Array:
+                column = kernel._gram(X, x[None])[:, 0]
+                return _conditioned(centred, X, column, *posterior._targets[1:])._moments(X_new)[0]
 
-            reduction = lax.map(explained, X_new, batch_size=max(1, 2**18 // len(X)))
+            reduction = lax.map(given_column, X_new, batch_size=max(1, 2**18 // len(X)))
             matrix = kernel._gram(X_new, X_new) - symmetrised(reduction)
             return Full._derived(matrix, 16 * kernel._variances(X_new))
 
@@ -173,13 +197,18 @@ class MarkovPosterior(Posterior):
         return covariance(self, X_new)
 
 
-def _smoothed(gp: MarkovGP, data: Any) -> MarkovPosterior:
-    def read(_: None, state: Span, __: Message, earlier: Message) -> tuple[Array, ...]:
+@lifted(X=2, y=1, observed=1, y_variance=1)
+def _conditioned(
+    gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any
+) -> MarkovPosterior:
+    def read(_: None, state: Span, later: Message, seen: Innovation) -> tuple[Array, ...]:
+        earlier = later.before_observation(seen)
         return state.mean, state.covariance, earlier.score, earlier.precision
 
-    return MarkovPosterior(
-        gp, data[0][:, None], smoothed_from_moderate(*gp._series(*data), read), *data[2:]
-    )
+    X = hide_points(X, observed)
+    data = gp._sorted(X, y, observed, y_variance)[1]
+    states = smoothed_from_moderate(*gp._series(*data), read)
+    return MarkovPosterior(gp, X, (y, observed, y_variance), data[0], states)
 
 
 @flagged
@@ -188,18 +217,46 @@ def _log_marginal_likelihood(
 ) -> Array:
     @lifted(X=2, y=1, observed=1, y_variance=1)
     def evidence(gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any) -> Array:
-        terms = density_terms(*gp._series(*gp._sorted(X, y, observed, y_variance)))
+        terms = density_terms(
+            *gp._series(*gp._sorted(hide_points(X, observed), y, observed, y_variance)[1])
+        )
         return log_density(*terms, count_observed(len(y), observed))
 
     return evidence(astype(gp, X.dtype), X, y, observed, y_variance)
 
 
-@functools.partial(flagged, witness=lambda posterior: posterior._states[2])
-def _condition(
-    gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Array | None
-) -> MarkovPosterior:
-    @lifted(X=2, y=1, observed=1, y_variance=1)
-    def posterior(gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any) -> Any:
-        return _smoothed(gp, gp._sorted(X, y, observed, y_variance))
+_flagged_posterior = functools.partial(flagged, witness=lambda posterior: posterior._states[2])
 
-    return posterior(astype(gp, X.dtype), X, y, observed, y_variance)
+
+@_flagged_posterior
+def _condition(gp: MarkovGP, X: Array, *targets: Any) -> MarkovPosterior:
+    return _conditioned(astype(gp, X.dtype), X, *targets)
+
+
+@_flagged_posterior
+def _update(
+    old: MarkovPosterior, X: Array, y: Array, observed: Mask, y_variance: Any
+) -> MarkovPosterior:
+    counts = old.X.shape[-2], X.shape[-2]
+    place, zero = (counts[0], sum(counts)), jnp.zeros((), X.dtype)
+    parts = zip(old._targets, (y, observed, y_variance), (zero, True, zero), strict=True)
+    targets = [joined(*part, counts, *place) for part in parts]
+    return _conditioned(old.prior, written(old.X, X, *place, rank=2), *targets)
+
+
+@jax.jit
+@lifted()
+def _leave_one_out(posterior: MarkovPosterior) -> Normal:
+    def read(_: None, __: Span, later: Message, seen: Innovation) -> tuple[Array, Array]:
+        # The readout's first entry is 1, so whitened it is one over the innovation's stddev.
+        unit = seen.matrix[0, 0]
+        weight = (seen.surprise - lanes.inner(seen.gain, later.score))[0, 0] * unit
+        later_share = lanes.inner(seen.gain, lanes.product(later.precision, seen.gain))[0, 0]
+        return weight, (1 + later_share) * unit**2
+
+    gp, (y, observed, _) = posterior.prior, posterior._targets
+    order, data = gp._sorted(posterior.X, *posterior._targets)
+    in_time = smoothed_from_moderate(*gp._series(*data), read)
+    weights, precisions = (jnp.zeros_like(x).at[order].set(x) for x in in_time)
+    precisions = hide(precisions, observed, 1)
+    return Normal(hide(y, observed) - weights / precisions, 1 / precisions)

@@ -1,6 +1,10 @@
 """Functions drawn from a posterior by pathwise conditioning (Wilson et al., 2020)."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from gaussjax._batching import lifted
@@ -35,6 +39,43 @@ class SampledFunction(Pytree):
         features = self._posterior.prior.kernel._features(key, self.features, origin)
         weights = jax.random.normal(weight_key, (self.features,), X.dtype) / self.features**0.5
         return map_rows(lambda X: inner(features(X), weights), X, self.features)
+
+
+class FunctionPosterior(Posterior):
+    """A posterior over one function."""
+
+    def sample_function(self, key: Array, features: int = 1024) -> SampledFunction:
+        """One function from the posterior, to evaluate or differentiate anywhere in O(n) a point.
+
+        It is g(x) + kᵀC⁻¹(y - g(X) - e) for a prior draw g and noise e. Only g is approximate:
+        a sum of random `features`. So over keys the mean and covariance are exact, and the
+        distribution is Gaussian only in the limit of many features. Batch members are independent.
+
+        >>> posterior = gj.GP(gj.kernels.Matern52(), 1e-12).condition([0, 1], [1, 2])
+        >>> print(posterior.sample_function(jax.random.key(0))([0, 1]))
+        [1. 2.]
+        """
+        if not isinstance(features, int | np.integer) or features < 1:
+            raise ValueError(f"features must be a positive whole number, got {features!r}.")
+        return _sample_function(self, key, int(features))
+
+    def _less(self, values: Array, noise: Array) -> Posterior:
+        """A posterior whose mean, added to a prior draw, is a posterior draw.
+
+        The prior draw has these `values` at `X`, and `noise` is standard normal; both are (..., n).
+        """
+        raise NotImplementedError
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample_function(posterior: FunctionPosterior, key: Array, features: int) -> SampledFunction:
+    path_key, noise_key = jax.random.split(key)
+    seeds = jax.random.bits(path_key, (*posterior.batch_shape, 2), jnp.uint32)
+    values = lifted(X=2)(SampledFunction._prior_draw)(
+        SampledFunction(posterior, seeds, features), posterior.X
+    )
+    noise = jax.random.normal(noise_key, values.shape, values.dtype)
+    return SampledFunction(posterior._less(values, noise), seeds, features)
 
 
 @flagged

@@ -13,11 +13,9 @@ from gaussjax._checks import ArrayLike, explained, flagged, is_traced, poison
 from gaussjax._conditioning import Mask, Observation, hide
 from gaussjax._flat import FlatPrior, left_out_precisions, regress
 from gaussjax._pytree import field
-from gaussjax._special import safe_sqrt
 from gaussjax.distributions.normal import Normal
-from gaussjax.gp.data import as_training_data, check_values, hide_points
+from gaussjax.gp.data import as_training_data, check_values, hide_points, joined, written
 from gaussjax.gp.dense import DensePosterior
-from gaussjax.gp.paths import SampledFunction
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.trend import LinearTrend
 
@@ -64,11 +62,7 @@ class GPPosterior(DensePosterior):
             if filled is not None and not is_traced(filled) and np.max(filled) + count > size:
                 raise ValueError(_FULL.format(size))
 
-        return (
-            explained(_update(self, *data), check_inputs, Regression._NOT_FACTORISED)
-            if count
-            else self
-        )
+        return explained(_update(self, *data), check_inputs, Regression._FAILURE) if count else self
 
     def with_capacity(self, capacity: int) -> Self:
         """The same posterior with room for `capacity` points, so that `update` keeps its shapes.
@@ -99,20 +93,11 @@ class GPPosterior(DensePosterior):
         reason = "Without one of the points the trend is undetermined, or `condition` failed."
         return explained(_leave_one_out(self), lambda: None, reason)
 
-    def sample_function(self, key: Array, features: int = 1024) -> SampledFunction:
-        """One function from the posterior, to evaluate or differentiate anywhere in O(n) a point.
-
-        It is g(x) + kᵀC⁻¹(y - g(X) - e) for a prior draw g and noise e. Only g is approximate:
-        a sum of random `features`. So over keys the mean and covariance are exact, and the
-        distribution is Gaussian only in the limit of many features. Batch members are independent.
-
-        >>> posterior = gj.GP(gj.kernels.Matern52(), 1e-12).condition([0, 1], [1, 2])
-        >>> print(posterior.sample_function(jax.random.key(0))([0, 1]))
-        [1. 2.]
-        """
-        if not isinstance(features, int | np.integer) or features < 1:
-            raise ValueError(f"features must be a positive whole number, got {features!r}.")
-        return _sample_function(self, key, int(features))
+    def _less(self, values: Array, noise: Array) -> Self:
+        y = self.prior._less_draw(
+            self.X, self._y, self._observation.observed, self._y_variance, values, noise
+        )
+        return self._of(self.prior, self.X, y, self._y_variance, self._observation, None)
 
     def _trend(self) -> tuple[FlatPrior, Array] | None:
         return None if self._flat is None else (self._flat, self._coefficients)  # type: ignore[return-value]
@@ -146,29 +131,6 @@ class GPPosterior(DensePosterior):
 _FULL = "The posterior has room for only {} points. Call with_capacity with a larger number."
 
 
-def _written(old: Array, new: Array, start: Any, size: int, rank: int = 1) -> Array:
-    """`old`, padded to `size` rows, with the rows `new` from `start` on."""
-
-    @lifted(old=rank, new=rank, start=0)
-    def write(old: Array, new: Array, start: Array) -> Array:
-        padded = jnp.pad(old, [(0, size - len(old))] + [(0, 0)] * (rank - 1))
-        return lax.dynamic_update_slice_in_dim(padded, new, start, 0)
-
-    return write(old, new, start)
-
-
-def _joined(
-    old: Any, new: Any, default: Any, counts: tuple[int, int], start: Any, size: int
-) -> Any:
-    """`_written` for values that either side may lack."""
-    if old is None and new is None:
-        return None
-    old, new = (
-        jnp.full(n, default) if a is None else a for a, n in zip((old, new), counts, strict=True)
-    )
-    return _written(old, new, start, size)
-
-
 @functools.partial(flagged, witness=lambda posterior: posterior.weights)
 def _update(
     old: GPPosterior, X_more: Array, y_more: Array, observed: Mask, y_variance: Array | None
@@ -185,11 +147,11 @@ def _update(
 
     counts = rows, count = old.X.shape[-2], X_more.shape[-2]
     place = start, size = (rows, rows + count) if old._filled is None else (old._filled, rows)
-    mask = _joined(old._observation.observed, observed, True, counts, *place)
-    known = _joined(old._y_variance, y_variance, jnp.zeros((), old.X.dtype), counts, *place)
-    X = lifted(X=2, observed=1)(hide_points)(_written(old.X, X_more, start, size, 2), mask)
+    mask = joined(old._observation.observed, observed, True, counts, *place)
+    known = joined(old._y_variance, y_variance, jnp.zeros((), old.X.dtype), counts, *place)
+    X = lifted(X=2, observed=1)(hide_points)(written(old.X, X_more, start, size, 2), mask)
     observation = extend(old.prior._without_mean(), old._observation, X, mask, known, start)
-    y = _written(old._y, y_more, start, size)
+    y = written(old._y, y_more, start, size)
     filled = None if old._filled is None else old._filled + count
     return GPPosterior._of(old.prior, X, y, known, observation, filled)
 
@@ -225,22 +187,3 @@ def _leave_one_out(posterior: GPPosterior) -> Normal:
         return seen - posterior.weights / precisions, 1 / precisions
 
     return Normal(*moments(posterior))
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _sample_function(posterior: GPPosterior, key: Array, features: int) -> SampledFunction:
-    @lifted(noise=1)
-    def targets(draw: SampledFunction, noise: Array) -> Array:
-        p = draw._posterior
-        assert isinstance(p, GPPosterior)
-        variances = p.prior._noise_at(p.X, p._observation.observed, p._y_variance)
-        return p._y - draw._prior_draw(p.X) - safe_sqrt(variances) * noise
-
-    path_key, noise_key = jax.random.split(key)
-    shape, X = posterior.batch_shape, posterior.X
-    draw = SampledFunction(posterior, jax.random.bits(path_key, (*shape, 2), jnp.uint32), features)
-    y = targets(draw, jax.random.normal(noise_key, (*shape, X.shape[-2]), X.dtype))
-    moved = GPPosterior._of(
-        posterior.prior, X, y, posterior._y_variance, posterior._observation, None
-    )
-    return SampledFunction(moved, draw._seed, features)

@@ -1,17 +1,17 @@
 """What the processes with Gaussian noise share, however they compute."""
 
-import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from gaussjax._checks import NON_NEGATIVE, ArrayLike, explained, poison
+from gaussjax._batching import lifted
+from gaussjax._checks import NON_NEGATIVE, ArrayLike, poison
 from gaussjax._conditioning import Mask, hide, residual
 from gaussjax._linalg import Entries, all_finite, rounding_level, with_diagonal
 from gaussjax._model import Starts
-from gaussjax._pytree import check_parameters, in_domain
+from gaussjax._pytree import in_domain
+from gaussjax._special import safe_sqrt
 from gaussjax.gp.base import Process
 from gaussjax.gp.data import TrainingData, as_training_data, check_values
 from gaussjax.gp.starts import Summary, pooled, subsample
@@ -23,21 +23,19 @@ class Regression(Process):
     if TYPE_CHECKING:
         noise_variance: Array
 
-    _NOT_FACTORISED = (
+    _FAILURE = (
         "The covariance of the data could not be factorised: it is singular at rounding level, or "
         "the kernel or mean is not valid there. Raise noise_variance, merge repeated inputs that "
         "have no noise, or compute in float64 (jax.config.update('jax_enable_x64', True)). "
         "A LinearTrend also needs inputs that determine its slopes."
     )
 
-    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
-        data = as_training_data(self.kernel, *arguments)
-        return explained(
-            compiled(self, *data), functools.partial(self._check, data), self._NOT_FACTORISED
-        )
+    def _as_data(  # type: ignore[override]
+        self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None, y_variance: ArrayLike = None
+    ) -> TrainingData:
+        return as_training_data(self.kernel, X, y, observed, y_variance)
 
-    def _check(self, data: TrainingData) -> None:
-        check_parameters(self)
+    def _check_values(self, *data: Any) -> None:
         check_values(*data)
 
     def _noise_at(self, X: Array, observed: Mask, y_variance: Array | None) -> Array:
@@ -61,12 +59,14 @@ class Regression(Process):
     def _residual(self, X: Array, y: Array, observed: Mask) -> Array:
         return residual(y, self._mean_at(X), observed)
 
-    def _checked_data(  # type: ignore[override]
-        self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None, y_variance: ArrayLike = None
-    ) -> TrainingData:
-        data = as_training_data(self.kernel, X, y, observed, y_variance)
-        self._check(data)
-        return data
+    def _less_draw(
+        self, X: Array, y: Array, observed: Mask, y_variance: Any, values: Array, noise: Array
+    ) -> Array:
+        """For the whole batch, y less a prior draw's `values` and its scaled standard `noise`."""
+        variances = lifted(X=2, observed=1, y_variance=1)(Regression._noise_at)(
+            self, X, observed, y_variance
+        )
+        return y - values - safe_sqrt(variances) * noise
 
     def _starts(self, free: Self, *data: Any) -> Starts:
         summary = Summary.of(self, free, *data[:3])

@@ -29,9 +29,10 @@ from gaussjax._pytree import astype, field, static
 from gaussjax._sharding import mesh_of, summarising
 from gaussjax._special import non_negative
 from gaussjax.covariances import Covariance, Full
-from gaussjax.gp.base import Posterior, check_joint_fits
+from gaussjax.gp.base import check_joint_fits
 from gaussjax.gp.data import as_training_data, check_values
 from gaussjax.gp.inducing import Basis, as_count, greedy_points
+from gaussjax.gp.paths import FunctionPosterior
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.starts import pooled, subsample
 from gaussjax.kernels.base import as_points, narrow_points
@@ -61,7 +62,7 @@ class SparseGP(Regression):
     mean: Array | Callable[[Array], Array] = field(REAL, rank=0, default=0.0)
     _count: int | None = static(default=None)
 
-    _NOT_FACTORISED = (
+    _FAILURE = (
         "The sparse approximation could not be factorised. noise_variance must be positive, and "
         "not at rounding level beside n times the kernel's variance. Raise it, or compute in "
         "float64 (jax.config.update('jax_enable_x64', True))."
@@ -191,7 +192,7 @@ class Sums(NamedTuple):
         return log_density(log_det, self.squares - explained, self.rows)
 
 
-class SparsePosterior(Posterior):
+class SparsePosterior(FunctionPosterior):
     """A `SparseGP` given data. `X` holds the inducing points."""
 
     prior: SparseGP
@@ -223,15 +224,24 @@ class SparsePosterior(Posterior):
         [2.]
         """
         data = as_training_data(self.prior.kernel, X_more, y_more, observed, y_variance, self.X)
-        return explained(
-            _update(self, *data), lambda: check_values(*data), SparseGP._NOT_FACTORISED
-        )
+        return explained(_update(self, *data), lambda: check_values(*data), SparseGP._FAILURE)
 
     @classmethod
     def _of(cls, gp: SparseGP, basis: Basis, sums: Sums) -> Self:
         prior, posterior = (Cholesky.of_dense(basis.covariance + a) for a in (0, sums.outer))
         return cls(
             gp, basis, sums, posterior.solve(sums.pull), prior.inverse() - posterior.inverse()
+        )
+
+    def _less(self, values: Array, noise: Array) -> Self:
+        @lifted(outer=2, values=1, noise=1)
+        def change(basis: Basis, outer: Array, values: Array, noise: Array) -> Array:
+            spread = Cholesky.of_dense(basis.covariance + outer).unwhiten(noise)
+            pinned = Cholesky.of_dense(basis.covariance).solve(basis.observation.whiten(values))
+            return spread - pinned
+
+        return self.replace(
+            _weights=self._weights + change(self._basis, self._sums.outer, values, noise)
         )
 
     def _moments(self, X_new: Array) -> tuple[Array, Array]:

@@ -24,12 +24,6 @@ from gaussjax._conditioning import Mask, hide
 from gaussjax._linalg import map_rows
 from gaussjax.likelihoods.links import Link
 
-NO_MODE = (
-    "Newton's method did not converge to a mode. Either the prior mean lies outside the domain of "
-    "the likelihood's natural parameter, or the prior variance is so large that rounding hides "
-    "the mode. Change those, or compute in float64 (jax.config.update('jax_enable_x64', True))."
-)
-
 
 def as_sizes(link: Link, X: Data, trials: ArrayLike, exposure: ArrayLike) -> Data | None:
     """The trials or exposures (..., n) of the points `X`, if the likelihood takes them."""
@@ -47,7 +41,8 @@ def as_sizes(link: Link, X: Data, trials: ArrayLike, exposure: ArrayLike) -> Dat
     return per_point(name, cast(as_numbers(name, sizes), X.dtype), X, allow_scalar=True)
 
 
-def check_targets(link: Link, y: Data, observed: Data | None, sizes: Data | None) -> None:
+def check_targets(link: Link, targets: "Targets") -> None:
+    y, observed, sizes = targets
     if sizes is not None:
         check_domain(str(link.size_name), sizes, link.size_domain, observed)
     if not any(map(is_traced, (y, observed, sizes))):
@@ -55,7 +50,7 @@ def check_targets(link: Link, y: Data, observed: Data | None, sizes: Data | None
             if sizes is None:
                 admitted = jnp.vectorize(lambda y: link.admits(y, None))(y)
             else:
-                admitted = link.admits(y, sizes)  # type: ignore[arg-type]
+                admitted = link.admits(y, sizes)
         support = link.support.removeprefix("be ").replace("x ", "y ").replace("lie in", "in")
         check_domain("y", y, Domain(support, lambda _: np.asarray(admitted)), observed)
 
@@ -66,6 +61,10 @@ class Targets(NamedTuple):
     y: Array
     observed: Mask
     sizes: Array | None
+
+    @staticmethod
+    def of(y: Array, observed: Mask, trials: Any, exposure: Any) -> "Targets":
+        return Targets(y, observed, exposure if trials is None else trials)
 
     def hidden(self) -> "Targets":
         """With an observed point's values in place of the others, so that all can be evaluated."""

@@ -1,6 +1,5 @@
 """Bayesian logistic and Poisson regression, by Laplace's approximation (PRML 4.5)."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,22 +21,20 @@ from gaussjax._linalg import (
     symmetrised,
 )
 from gaussjax._newton import ascend, implicit_mode
-from gaussjax._pytree import Pytree, astype, check_parameters, in_domain, static
+from gaussjax._pytree import Pytree, astype, in_domain, static
 from gaussjax._special import non_negative
 from gaussjax.covariances import Full
 from gaussjax.covariances.operations import square_root
 from gaussjax.distributions.bernoulli import Bernoulli
 from gaussjax.distributions.mvn import MVN
 from gaussjax.distributions.normal import Normal
-from gaussjax.gp.data import as_training_data, check_values
+from gaussjax.gp.laplace_model import LaplaceModel
 from gaussjax.kernels.base import as_points, narrow_points
 from gaussjax.likelihoods.links import Link, link_of
 from gaussjax.likelihoods.targets import (
-    NO_MODE,
     TARGET_RANKS,
     Targets,
     as_sizes,
-    check_targets,
     predictive,
 )
 
@@ -45,7 +42,7 @@ from gaussjax.likelihoods.targets import (
 _WARM_START_ABOVE = 65_536
 
 
-class BayesianGLM(Pytree):
+class BayesianGLM(LaplaceModel):
     """y has the natural parameter X w, with w ~ `prior`, an `MVN` of dimension d.
 
     `likelihood` and the data are as for `LatentGP`, but for `Categorical`. For an intercept, give
@@ -95,24 +92,14 @@ class BayesianGLM(Pytree):
         """
         return self._run(_condition, X, y, observed, trials, exposure)
 
-    def _as_data(self, X: Any, y: Any, observed: Any, trials: Any, exposure: Any) -> Any:
-        X, y, observed, _ = as_training_data(None, X, y, observed, None)
-        if X.shape[-1] != self.prior.dim:
+    def _as_data(self, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        data = super()._as_data(*arguments, **keywords)
+        if data[0].shape[-1] != self.prior.dim:
             raise ValueError(
                 f"X must have a column for each of the prior's {self.prior.dim} weights, "
-                f"got shape {X.shape}."
+                f"got shape {data[0].shape}."
             )
-        return X, y, observed, as_sizes(link_of(self.likelihood), X, trials, exposure)
-
-    def _check(self, X: Any, y: Any, observed: Any, sizes: Any) -> None:
-        check_parameters(self)
-        check_values(X, y, observed, None)
-        check_targets(link_of(self.likelihood), y, observed, sizes)
-
-    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
-        data = self._as_data(*arguments)
-        outcome = compiled(self, data[0], Targets(*data[1:]))
-        return explained(outcome, functools.partial(self._check, *data), NO_MODE)
+        return data
 
 
 class GLMPosterior(Pytree):
@@ -204,7 +191,7 @@ class _Whitened(NamedTuple):
 
 
 def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Array, Array]:
-    link, targets = link_of(glm.likelihood), targets.hidden()
+    link, targets = glm._link, targets.hidden()
     X = hide(X, None if targets.observed is None else targets.observed[:, None])
     valid = in_domain(glm) & targets.are_valid(link)
     root = square_root(glm.prior.structure, X.dtype)
@@ -220,24 +207,24 @@ def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Arra
 
 
 @flagged
-def _log_marginal_likelihood(glm: BayesianGLM, X: Array, targets: Targets) -> Array:
+def _log_marginal_likelihood(glm: BayesianGLM, X: Array, *others: Any) -> Array:
     @lifted(X=2, targets=TARGET_RANKS)
     def evidence(glm: BayesianGLM, X: Array, targets: Targets) -> Array:
-        link, (problem, z, f) = link_of(glm.likelihood), _mode(glm, X, targets)
+        link, (problem, z, f) = glm._link, _mode(glm, X, targets)
         return problem.log_joint(link, z, f) - problem.precision(link, f).log_det() / 2
 
-    return evidence(astype(glm, X.dtype), X, targets)
+    return evidence(astype(glm, X.dtype), X, Targets.of(*others))
 
 
 @flagged
-def _condition(glm: BayesianGLM, X: Array, targets: Targets) -> GLMPosterior:
+def _condition(glm: BayesianGLM, X: Array, *others: Any) -> GLMPosterior:
     @lifted(X=2, targets=TARGET_RANKS)
     def weights(glm: BayesianGLM, X: Array, targets: Targets) -> MVN:
         problem, z, f = _mode(glm, X, targets)
-        rows = problem.precision(link_of(glm.likelihood), f).whiten(problem.root.T)
+        rows = problem.precision(glm._link, f).whiten(problem.root.T)
         return MVN(problem.weights(z), Full(symmetrised(inner(rows, rows))))
 
-    return GLMPosterior(weights(astype(glm, X.dtype), X, targets), glm.likelihood)
+    return GLMPosterior(weights(astype(glm, X.dtype), X, Targets.of(*others)), glm.likelihood)
 
 
 @lifted(X_new=2)

@@ -1,38 +1,35 @@
 """Linear mixed models."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gaussjax._batching import lifted
-from gaussjax._checks import POSITIVE, ArrayLike, explained, flagged, is_traced, poison
-from gaussjax._conditioning import Mask, count_observed, hide, log_density
+from gaussjax._checks import POSITIVE, ArrayLike, flagged, is_traced
+from gaussjax._conditioning import Mask, log_density
 from gaussjax._linalg import (
     Cholesky,
-    add_up,
-    all_finite,
     check_fits,
-    dot,
     inner,
     matmul,
     symmetrised,
 )
 from gaussjax._model import Model, Starts
-from gaussjax._pytree import astype, check_parameters, field, static
+from gaussjax._pytree import astype, field, static
 from gaussjax.covariances import Full
 from gaussjax.distributions.mvn import MVN
 from gaussjax.gp.data import as_training_data, check_values
 from gaussjax.linear.crossing import Meetings
 from gaussjax.linear.effects import RandomEffect
-from gaussjax.linear.elimination import Equations, Layout, Rows, Solution
-from gaussjax.linear.mixed_posterior import Estimates, MixedPosterior
+from gaussjax.linear.elimination import Layout
+from gaussjax.linear.mixed_posterior import MixedPosterior
+from gaussjax.linear.mixed_solution import orthogonalised, reduced, solved
 from gaussjax.linear.mixed_starts import starts_for
-from gaussjax.linear.one_factor import Levels
 
 # With more rows than this, a fit follows only its most promising start.
 _LARGE = 20_000
@@ -61,6 +58,12 @@ class MixedModel(Model):
     reml: bool = static(default=True)
     _meetings: Meetings | None = field(default=None)
     _layout: Layout = static(default=None)
+
+    _FAILURE = (
+        "The mixed model equations are singular at rounding level. X must have independent "
+        "columns: drop the aliased ones, and centre any that lie far from zero. Otherwise "
+        "noise_variance is too small beside the effects' variances; compute in float64."
+    )
 
     def __post_init__(self) -> None:
         effects = tuple(self.effects) if isinstance(self.effects, list | tuple) else (self.effects,)
@@ -99,7 +102,7 @@ class MixedModel(Model):
         """
         return self._run(_condition, X, y, observed)
 
-    def _as_data(self, X: ArrayLike, y: ArrayLike, observed: ArrayLike) -> Any:
+    def _as_data(self, X: Any, y: Any, observed: Any = None) -> Any:  # type: ignore[override]
         data = as_training_data(None, X, y, observed, None)[:3]
         if (rows := self.effects[0].groups.shape[-1]) != np.shape(data[1])[-1]:
             raise ValueError(
@@ -111,27 +114,12 @@ class MixedModel(Model):
         )
         return data
 
-    def _check(self, X: Any, y: Any, observed: Any) -> None:
-        check_parameters(self)
-        check_values(X, y, observed, None)
-
-    def _run(self, compiled: Callable[..., Any], *arguments: ArrayLike) -> Any:
-        data = self._as_data(*arguments)
-        reason = (
-            "The mixed model equations are singular at rounding level. X must have independent "
-            "columns: drop the aliased ones, and centre any that lie far from zero. Otherwise "
-            "noise_variance is too small beside the effects' variances; compute in float64."
-        )
-        return explained(compiled(self, *data), functools.partial(self._check, *data), reason)
-
-    def _checked_data(self, X: Any, y: Any, observed: Any = None) -> tuple[Any, ...]:  # type: ignore[override]
-        data = self._as_data(X, y, observed)
-        self._check(*data)
-        return data
+    def _check_values(self, *data: Any) -> None:
+        check_values(*data)
 
     def _starts(self, free: Self, *data: Any) -> Starts:
         residuals = lifted(X=2, y=1, observed=1)(
-            lambda X, y, observed: _orthogonalised(X, y, observed)[0][:, -1]
+            lambda X, y, observed: orthogonalised(X, y, observed)[0][:, -1]
         )
         return starts_for(self, residuals(*data), data[2], several=not self._is_large())
 
@@ -143,7 +131,7 @@ class MixedModel(Model):
 
     def _summary(self, *data: Any) -> Any:
         single = all(np.ndim(a) <= rank for a, rank in zip(data, (2, 1, 1), strict=True))
-        return _reduced(self, *data) if single and not self._layout.dense else None
+        return reduced(self, *data) if single and not self._layout.dense else None
 
     def _evidence_from(self, summary: Any) -> Array:
         levels, log_scale, rows = summary
@@ -189,77 +177,11 @@ def _plan(effects: Sequence[RandomEffect]) -> tuple[Layout, Meetings | None]:
     )
 
 
-def _orthogonalised(X: Array, y: Array, observed: Mask) -> tuple[Array, Array, Array, Array]:
-    """[X P, y - X b] with X P nearly orthonormal; and P, b and ln|PᵀP|.
-
-    Results do not depend on P and b. They keep the digits that the normal equations would lose.
-    """
-    X, y = hide(X, None if observed is None else observed[:, None]), hide(y, observed)
-    fixed = lax.stop_gradient(X)
-    factor = Cholesky.of_dense(matmul(fixed.T, fixed))
-    preconditioner = factor.whiten(jnp.eye(X.shape[1], dtype=X.dtype))
-    basis = matmul(X, preconditioner)
-    rough = lax.stop_gradient(inner(matmul(y, basis), preconditioner))
-    columns = jnp.column_stack([basis, poison(y - inner(rough, X), all_finite(y))])
-    return columns, preconditioner, rough, -factor.log_det()
-
-
-@jax.jit
-def _reduced(model: MixedModel, X: Array, y: Array, observed: Mask) -> tuple[Levels, Array, Any]:
-    effects, seen = astype(model, X.dtype).effects, None if observed is None else observed[:, None]
-    design = hide(jnp.hstack([effect._columns() for effect in effects]), seen)
-    columns, *_, log_scale = _orthogonalised(X, y, observed)
-    levels = Levels.of(effects[0].groups, effects[0].levels, design, columns)
-    return levels, log_scale, count_observed(len(y), observed)
-
-
-def _solved(
-    model: MixedModel, X: Array, y: Array, observed: Mask
-) -> tuple[Array, Equations, Estimates]:
-    noise = poison(model.noise_variance, POSITIVE.contains(model.noise_variance))
-    seen = None if observed is None else observed[:, None]
-    rows = Rows(
-        [e.groups for e in model.effects], [hide(e._columns(), seen) for e in model.effects]
-    )
-    roots = [effect._root(noise) for effect in model.effects]
-    relationships = [effect._relationship_root() for effect in model.effects]
-    equations, log_det, matrix = Equations.of(
-        model._layout, roots, relationships, rows, model._meetings
-    )
-
-    # A column t whitens to [t - Z Λ v, v], so that no sum of squares is a difference.
-    columns, preconditioner, rough, log_scale = _orthogonalised(X, y, observed)
-    solution = equations.solve(matrix, rows, columns)
-    pieces = (
-        columns - equations.fitted(rows, solution),
-        solution.blocked.reshape(-1, columns.shape[1]),
-        solution.dense,
-    )
-    gram = add_up(matmul(piece.T, piece) for piece in pieces)
-    fixed = Cholesky.of_dense(symmetrised(gram[:-1, :-1]))
-    step = fixed.solve(gram[-1, :-1])
-    contrast = jnp.append(-step, 1)
-    quadratic = add_up(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
-
-    evidence = model._criterion(
-        log_det, fixed, log_scale, quadratic, count_observed(len(y), observed)
-    )
-    estimates = Estimates(
-        Solution(*(part.at[..., -1].set(dot(part, contrast)) for part in solution)),
-        preconditioner,
-        jnp.sqrt(noise) * fixed.whiten(jnp.eye(X.shape[1], dtype=X.dtype)),
-        rough + inner(step, preconditioner),
-        noise,
-        tuple(effect.covariance for effect in model.effects),
-    )
-    return evidence, equations, estimates
-
-
 @flagged
 def _log_marginal_likelihood(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
     @lifted(X=2, y=1, observed=1)
     def evidence(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
-        return _solved(model, X, y, observed)[0]
+        return solved(model, X, y, observed)[0]
 
     return evidence(astype(model, X.dtype), X, y, observed)
 
@@ -268,7 +190,7 @@ def _log_marginal_likelihood(model: MixedModel, X: Array, y: Array, observed: Ma
 def _condition(model: MixedModel, X: Array, y: Array, observed: Mask) -> MixedPosterior:
     @lifted(X=2, y=1, observed=1, shared=("model", "X", "observed"))
     def posterior(model: MixedModel, X: Array, y: Array, observed: Mask) -> Any:
-        _, equations, estimates = _solved(model, X, y, observed)
+        _, equations, estimates = solved(model, X, y, observed)
         rows = matmul(estimates.preconditioner, estimates.spread)
         fixed = MVN(estimates.coefficients, Full(symmetrised(inner(rows, rows))))
         return equations, (fixed, estimates)

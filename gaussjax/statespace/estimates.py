@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from gaussjax._conditioning import hide
 from gaussjax._linalg import UNROLL, any_member, lanes
-from gaussjax.statespace.algebra import Affine, Message, Span, message, observe, predict
+from gaussjax.statespace.algebra import Affine, Innovation, Message, Span, message, observe, predict
 from gaussjax.statespace.initial import Initial, Start
 from gaussjax.statespace.segments import Plan, Series, accumulated, pick, spans_of, start_means
 
@@ -69,7 +69,7 @@ def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimat
     def step(before: Span, inputs: Any) -> tuple[Span, Estimate]:
         f, y, observed, g = series.step(inputs)
         span = observe(before, f, y, observed)[0]
-        is_open = any_member(jnp.any(lax.stop_gradient(span.slope) != 0))
+        is_open = any_member(jnp.any(lax.stop_gradient(before.slope) != 0))
         span, (mean, covariance, unknown) = lax.cond(is_open, fold_in_prior, as_it_is, span, f)
         magnitude = lanes.diagonal((predict(before, f) if of_data else before).covariance)
         return predict(span, g), Estimate.of(mean, covariance, magnitude, unknown)
@@ -79,11 +79,11 @@ def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimat
     return plan.merge(*(start and lax.scan(step, start, inputs)[1] for start, inputs in pieces))
 
 
-Reader = Callable[[Any, Span, Message, Message], Any]
-"""From δ, a filtered state, what later data say of it, and what they and its own say before it."""
+Reader = Callable[[Any, Span, Message, Innovation], Any]
+"""From δ, a filtered state, what later data say of it, and its own observation."""
 
 
-def smoothed_state(start: Start | None, span: Span, later: Message, _: Message) -> Estimate:
+def smoothed_state(start: Start | None, span: Span, later: Message, _: Innovation) -> Estimate:
     mean, covariance = later.smoothed(span.mean, span.covariance)
     unknown = jnp.zeros((1, 1, 1), bool)
     if start is not None:
@@ -124,7 +124,7 @@ def _two_passes(series: Series, initial: Initial, read: Reader, with_start: bool
         later = later.before_transition(series.step(inputs).transition.matrix)
         earlier = later.before_observation(seen)
         span = Span.empty(mean, lanes.symmetrised(covariance))._replace(slope=slope)
-        return earlier, read(start, span, later, earlier)
+        return earlier, read(start, span, later, seen)
 
     plan = Plan.of(series, shared=False)
     *starts, spans = _true_starts(series, initial, plan)

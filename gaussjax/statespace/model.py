@@ -12,7 +12,6 @@ from jax import Array
 from gaussjax._batching import broadcast_batches, lifted
 from gaussjax._checks import (
     ArrayLike,
-    Data,
     as_mask,
     as_numbers,
     broadcast,
@@ -63,6 +62,12 @@ class StateSpace(Model):
     initial: MVN | Flat
     transition: LinearGaussian | PerStep
     observation: LinearGaussian | PerStep
+
+    _FAILURE = (
+        "The observations have no density. Either one is determined by the others at rounding "
+        "level (raise the observation noise, or compute in float64), or they do not identify a "
+        "Flat start (give what they miss a proper prior), or a covariance is indefinite."
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.initial, MVN | Flat):
@@ -161,11 +166,9 @@ class StateSpace(Model):
         values, mask = as_partial_vectors("y", vector, seen, map_of(self.observation).noise.dim)
         dtype = float_type(y) if belief is None else belief.state.mean.dtype
         outcome = _step(self, belief, cast(values, dtype), mask)
-        return explained(outcome, lambda: self._check(values, mask), _SINGULAR)
+        return explained(outcome, lambda: self._check(values, mask), self._FAILURE)
 
-    def _as_data(
-        self, y: ArrayLike, observed: ArrayLike, ahead: int = 0
-    ) -> tuple[Data, Data | None]:
+    def _as_data(self, y: Any, observed: Any = None, ahead: int = 0) -> Any:  # type: ignore[override]
         values, size = as_numbers("y", y), map_of(self.observation).noise.dim
         shape, dtype = values.shape, float_type(y)
         values = values[:, None] if values.ndim == 1 else values
@@ -197,28 +200,11 @@ class StateSpace(Model):
                     f"any to forecast; got {part.steps}."
                 )
 
-    def _check(self, y: Data, observed: Data | None) -> None:
-        check_parameters(self)
-        check_not_missing("y", y, observed)
-
-    def _run(self, compiled: Callable[..., Any], y: Any, observed: Any, ahead: int = 0) -> Any:
-        data = self._as_data(y, observed, ahead)
-        return explained(compiled(self, *data), lambda: self._check(*data), _SINGULAR)
-
-    def _checked_data(self, y: ArrayLike, observed: ArrayLike = None) -> tuple[Any, ...]:  # type: ignore[override]
-        data = self._as_data(y, observed)
-        self._check(*data)
-        return data
+    def _check_values(self, *data: Any) -> None:
+        check_not_missing("y", *data)
 
     def _starts(self, free: Self, *data: Any) -> Starts:
         return starts_for(self, *data)
-
-
-_SINGULAR = (
-    "The observations have no density. Either one is determined by the others at rounding level "
-    "(raise the observation noise, or compute in float64), or they do not identify a Flat start "
-    "(give the coordinates that they miss a proper prior), or a covariance is indefinite."
-)
 
 
 def _as_steps(steps: Any) -> int:

@@ -35,6 +35,15 @@ def test_unsorted_repeated_masked_times_far_from_zero(name, count, rng):
         close(moments(posterior.joint(Z + 2**31)), (mean + 2, covariance), 1e-11)
 
 
+def test_an_update_and_leaving_one_out_match_the_dense_formulas(rng):
+    X, y, seen = *rng.normal(size=(2, 7)), np.arange(7) != 5
+    gp = gj.MarkovGP(CASES["5/2"][0], 0.1)
+    left_out = gp.condition(X[:4], y[:4]).update(X[4:], y[4:], seen[4:]).leave_one_out()
+    precision = np.linalg.inv(CASES["5/2"][1](X[seen, None]) + 0.1 * np.eye(6))
+    close(left_out.variance[seen], 1 / np.diag(precision))
+    close(left_out.mean[seen], y[seen] - precision @ y[seen] / np.diag(precision))
+
+
 def test_derivatives(rng):
     def results(arguments):
         gp, X, y = arguments

@@ -118,3 +118,22 @@ def test_sampled_functions_have_the_posterior_moments_and_slopes(rng):
     close(draws.mean(0), mean, 0.03)
     close(np.cov(draws.T), covariance, 0.03)
     close(slopes, (f(Z + 1e-6) - f(Z - 1e-6)) / 2e-6, 1e-6)
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize(
+    "model",
+    [
+        gj.MarkovGP(kernels.Matern12(), 0.3),
+        gj.SparseGP(kernels.RBF(), [0, 1.5], 0.3),
+        gj.LatentGP(kernels.RBF(), gj.Poisson),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_the_other_models_draw_functions_with_their_own_moments(model):
+    posterior, Z = model.condition([1, 0, 2], [3, 0, 1]), [0.2, 1.1, 4]
+    draws = jax.vmap(lambda key: posterior.sample_function(key, 16)(Z))(
+        jax.random.split(KEY, 20_000)
+    )
+    latent = posterior.predict_latent(Z)
+    close((draws.mean(0), draws.var(0)), (latent.mean, latent.variance), 0.03)

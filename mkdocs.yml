@@ -1,0 +1,35 @@
+site_name: gaussjax
+site_dir: build/site
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+nav:
+  - index.md
+  - rules.md
+  - multivariate-normals.md
+  - exponential-families.md
+  - gaussian-processes.md
+  - fitting.md
+  - non-gaussian-likelihoods.md
+  - state-space-models.md
+  - linear-and-mixed-models.md
+  - scale.md
+  - adapters.md
+  - coming-from.md
+  - prml.md
+  - numerics.md
+  - benchmarks.md
+  - architecture.md
+  - reference.md
+markdown_extensions: [pycon, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_", "^__call__$"]
+            show_bases: false
+            show_root_heading: true
+            show_source: false
