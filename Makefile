@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV := .venv-$(notdir $(PYTHON))
 BENCH_VENV := $(VENV)-bench
 ROWS ?= *
+TESTS ?= -m 'not exhaustive'
 
 # Where set, these hold OpenBLAS, and so the peers, to old processor features.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
@@ -15,7 +16,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/python examples/volcano.py build
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest -q -n auto
+	$(VENV)/bin/python -m pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check

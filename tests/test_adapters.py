@@ -20,9 +20,18 @@ from tests.helpers import close
 
 
 @pytest.mark.broad
-@pytest.mark.parametrize("estimator", [GPRegressor, GPClassifier, KernelRidge])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        KernelRidge(),
+        GPRegressor(),
+        GPClassifier(optimize=False),
+        pytest.param(GPClassifier(), marks=[pytest.mark.exhaustive, pytest.mark.timeout(900)]),
+    ],
+    ids=str,
+)
 def test_estimator_checks(estimator):
-    results = check_estimator(estimator(), on_skip=None)
+    results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
 
 

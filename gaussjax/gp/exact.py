@@ -64,6 +64,10 @@ class GP(Regression):
         """
         return self._run(_condition, X, y, observed, y_variance)
 
+    def _completed(self, *data: Any) -> "GP":
+        check_dense_fits("Fitting an exact GP", data[0], 6)
+        return self
+
     def _without_mean(self) -> "GP":
         """What the covariance depends on, so that a batch of means shares one factor."""
         return GP(self.kernel, self.noise_variance)

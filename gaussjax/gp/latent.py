@@ -95,6 +95,10 @@ class LatentGP(Process, LaplaceModel):
             mean = jnp.broadcast_to(mean, (self.classes, len(X)))
         return LatentProblem(gram, variances, mean, targets)
 
+    def _completed(self, *data: Any) -> Self:
+        check_dense_fits("Fitting a LatentGP", data[0], 8 * (self.classes or 1))
+        return self
+
     def _starts(self, free: Self, *data: Any) -> Starts:
         @lifted(X=2, targets=TARGET_RANKS)
         def rough(gp: LatentGP, X: Array, targets: Targets) -> Array:

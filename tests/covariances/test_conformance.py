@@ -204,10 +204,13 @@ def test_linear_maps_of_the_prior(make, rows, rng):
 
 
 def pairs():
-    """Each structure with itself and with the three that have their own code, on either side."""
-    chosen = itertools.product(STRUCTURES, STRUCTURES)
+    """Each structure with itself, and on either side of those that have their own code."""
+    chosen, common = (
+        itertools.product(STRUCTURES, STRUCTURES),
+        {full, precision, diagonal, low_rank},
+    )
     return [
-        (a, b)
+        pytest.param(a, b, marks=[pytest.mark.exhaustive] * (a is not b and not {a, b} <= common))
         for a, b in chosen
         if a is b or {a, b} & {diagonal, low_rank} or (a, b) == (precision, full)
     ]

@@ -96,6 +96,7 @@ def test_the_gradient_of_a_million_rows_needs_little_memory(rng):
         (lambda: gj.SparseGP(RBF(), [[0, 1]]).condition([1], [1]), "1 columns like X"),
         (lambda: gj.SparseGP(RBF(), [0], 0).log_marginal_likelihood([1], [1]), "must be positive"),
         (lambda: gj.GP(RBF()).condition(*np.zeros((2, 10**6))), "SparseGP.*MarkovGP"),
+        (lambda: gj.fit(gj.GP(RBF()), *np.zeros((2, 10**6))), "Fitting an exact GP needs"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):

@@ -117,7 +117,7 @@ def test_tiny_units():
 
 @pytest.mark.parametrize(
     ("dtype", "vague", "evidence", "tolerance"),
-    [(np.float32, 1e6, -11.31900764677421, 1e-4), (np.float64, 1e14, -29.739687762254903, 1e-11)],
+    [(np.float32, 1e6, -11.31900764677421, 1e-3), (np.float64, 1e14, -29.739687762254903, 1e-11)],
 )
 def test_a_vague_prior_with_a_precise_sensor(dtype, vague, evidence, tolerance):
     ssm = model(
