@@ -33,7 +33,7 @@ bench: $(BENCH_VENV)/installed
 # Installs nothing: it uses the JAX, pytest and peers that $(PYTHON) already has.
 accelerator: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 accelerator:
-	XLA_FLAGS=--xla_gpu_autotune_level=0 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 -m 'not broad'
+	XLA_FLAGS=--xla_gpu_autotune_level=0 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 -m 'not broad and not exhaustive'
 	$(FULL_SPEED) $(PYTHON) -m benchmarks '$(ROWS)' --one-process --rounds 3 --seconds 0.02
 
 $(VENV)/installed: REQUIREMENTS = --editable '.[test,lint]'

@@ -22,13 +22,15 @@ nav:
   - benchmarks.md
   - architecture.md
   - reference.md
-markdown_extensions: [pycon, pymdownx.superfences]
+markdown_extensions: [pymdownx.superfences]
+exclude_docs: "*.py"
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
           options:
+            extensions: [docs/fence_examples.py]
             filters: ["!^_", "^__call__$"]
             show_bases: false
             show_root_heading: true

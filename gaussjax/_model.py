@@ -48,7 +48,7 @@ class Model(Pytree):
         return explained(compiled(self, *data), lambda: self._check(*data), self._FAILURE)
 
     def _completed(self, *data: Any) -> Self:
-        """The model ready to fit, with any parameters that it takes from the data. It may refuse."""
+        """The model ready to fit, with any parameters that it takes from the data."""
         return self
 
     def _starts(self, free: Self, *data: Any) -> Starts | None:

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import poison
-from gaussjax._linalg.cholesky import rounding_level
+from gaussjax._linalg.cholesky import Cholesky, rounding_level
+from gaussjax._linalg.chunks import any_member
 from gaussjax._linalg.dense import solve
 from gaussjax._linalg.products import diagonal, inner, matmul, total
 from gaussjax._linalg.qr import orthogonalise
@@ -47,6 +48,16 @@ def null_space(columns: Array) -> tuple[Array, Array]:
     """
     count, size = columns.shape
     design = jnp.pad(lax.stop_gradient(columns).T, ((0, max(count - size, 0)), (0, 0)))
-    _, values, vectors = jnp.linalg.svd(jnp.linalg.qr(design, mode="r"))
-    kept = values > 16 * rounding_level(size, values.dtype) * values[0]
-    return jnp.where(kept[:, None], 0, vectors), kept.sum()
+
+    def by_singular_values() -> tuple[Array, Array]:
+        _, values, vectors = jnp.linalg.svd(jnp.linalg.qr(design, mode="r"))
+        kept = values > 16 * rounding_level(size, values.dtype) * values[0]
+        return jnp.where(kept[:, None], 0, vectors), kept.sum(dtype=jnp.int32)
+
+    # The normal equations prove full rank in a tenth of the time, where it is not in doubt.
+    gram = matmul(design.T, design)
+    inflation = diagonal(gram) * Cholesky.of_dense(gram).inverse_diagonal()
+    clear = jnp.all(inflation * rounding_level(size, gram.dtype) < 1e-3)
+    return lax.cond(
+        any_member(~clear), by_singular_values, lambda: (jnp.zeros_like(gram), jnp.int32(count))
+    )

@@ -18,7 +18,7 @@ def orthogonalise(matrix: Array) -> tuple[Array, Array]:
     """
     order = jnp.argsort(-abs(matrix).max(1, initial=0))
     q, r = jnp.linalg.qr(matrix[order])
-    return q[jnp.argsort(order)], r
+    return q[jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))], r
 
 
 @orthogonalise.defjvp

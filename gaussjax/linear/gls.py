@@ -163,7 +163,9 @@ def _factorise(covariance: Covariance, X: Array) -> tuple[_Design, Array, Array]
     null, rank = null_space(whitened / units[:, None])
     basis, upper = LeastSquares.of(jnp.hstack([whitened / units[:, None], null.T]))
     design = _Design(covariance, units, null, basis[:, : whitened.shape[1]], upper)
-    rows = solve(upper, design.basis.T, transposed=True).T / units[:, None]
+    added = basis[:, whitened.shape[1] :]
+    estimable = jnp.eye(len(upper), dtype=upper.dtype) - inner(added, added)
+    rows = solve(upper, estimable, transposed=True).T / units[:, None]
     return design, rank, symmetrised(inner(rows, rows))
 
 

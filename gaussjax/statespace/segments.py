@@ -80,6 +80,8 @@ class Plan(NamedTuple):
         if steps < SEGMENT_FROM or (size > UNROLL and not shared and tuned_for_cpu()):
             return Plan(steps, 0, 0)
         count = int(steps**0.5) // (1 if size <= UNROLL else 4)
+        if size <= 2 and not shared:  # A step is so small that it needs more lanes to repay it.
+            count *= 2
         length = (steps - 1) // count
         count = (steps - 1) // length
         return Plan(steps - count * length, count, length)
