@@ -5,7 +5,7 @@ theme:
   name: material
   font: false
 nav:
-  - index.md
+  - Home: index.md
   - rules.md
   - multivariate-normals.md
   - exponential-families.md
@@ -31,6 +31,7 @@ plugins:
         python:
           options:
             extensions: [docs/fence_examples.py]
+            docstring_options: {warnings: false}  # Constructors are generated, so it sees no signature.
             filters: ["!^_", "^__call__$"]
             show_bases: false
             show_root_heading: true

@@ -207,7 +207,7 @@ class _Combination(Kernel):
 
 
 class Sum(_Combination):
-    """k(x, z) = Σᵢ terms[i](x, z), flattened in written order. Made by `k1 + k2`.
+    """k(x, z) = Σᵢ `terms[i](x, z)`, flattened in written order. Made by `k1 + k2`.
 
     >>> len((gj.kernels.RBF() + gj.kernels.Linear() + gj.kernels.Constant()).terms)
     3
@@ -222,7 +222,7 @@ class Sum(_Combination):
 
 
 class Product(_Combination):
-    """k(x, z) = Πᵢ factors[i](x, z), flattened in written order. Made by `k1 * k2`.
+    """k(x, z) = Πᵢ `factors[i](x, z)`, flattened in written order. Made by `k1 * k2`.
 
     >>> (gj.kernels.RBF() * gj.kernels.Periodic(period=7)).factors[1].period.item()
     7.0

@@ -45,7 +45,7 @@ _WARM_START_ABOVE = 65_536
 class BayesianGLM(LaplaceModel):
     """y has the natural parameter X w, with w ~ `prior`, an `MVN` of dimension d.
 
-    `likelihood` and the data are as for `LatentGP`, but for `Categorical`. For an intercept, give
+    `likelihood` and the data are as for `LatentGP`, without `Categorical`. For an intercept, give
     `X` (..., n, d) a column of ones. Time is O(n d²), and no n × n matrix is made.
 
     >>> glm = gj.BayesianGLM(gj.MVN([0], [[100]]), gj.Poisson)
