@@ -47,21 +47,15 @@ def lifted(shared: Sequence[str] = (), **ranks: Any) -> Callable[[Callable[P, T]
             shapes = batch_shapes(leaves, tuple(core_ranks))
             batch = broadcast_batches(list(zip(owners, shapes, strict=True)))
 
-            for axis in range(len(batch) * (mesh_of(leaves) is not None)):
-                places = [len(s) - len(batch) + axis for s in shapes]
-                axes = [
-                    p if p >= 0 and s[p] != 1 else None for p, s in zip(places, shapes, strict=True)
-                ]
-                if split := Split.of(leaves, axes):
-                    varies_shared = any(
-                        a is not None and n in shared for a, n in zip(axes, owners, strict=True)
-                    )
-                    out_axes = (axis if varies_shared else None, axis) if shared else axis
-                    return split.run(
-                        lambda *parts: over_batch(*jax.tree.unflatten(structure, parts)),
-                        leaves,
-                        out_axes,
-                    )
+            if found := _sharded_axis(leaves, shapes, len(batch)):
+                axis, split = found
+                having = {n for n, a in zip(owners, split.axes, strict=True) if a is not None}
+                first = axis if having & set(shared) else None
+                return split.run(
+                    lambda *parts: over_batch(*jax.tree.unflatten(structure, parts)),
+                    leaves,
+                    (first, axis) if shared else axis,
+                )
 
             def mapped(*leaves: Array) -> Any:
                 return function(*jax.tree.unflatten(structure, leaves))  # type: ignore[call-arg]
@@ -77,6 +71,18 @@ def lifted(shared: Sequence[str] = (), **ranks: Any) -> Callable[[Callable[P, T]
         return over_batch  # type: ignore[return-value]
 
     return decorate
+
+
+def _sharded_axis(
+    leaves: list[Any], shapes: list[tuple[int, ...]], rank: int
+) -> tuple[int, Split] | None:
+    """The first batch axis that is spread over devices."""
+    for axis in range(0 if mesh_of(leaves) is None else rank):
+        places = [(len(shape) - rank + axis, shape) for shape in shapes]
+        axes = [place if place >= 0 and shape[place] != 1 else None for place, shape in places]
+        if split := Split.of(leaves, axes):
+            return axis, split
+    return None
 
 
 def _drop_unit_axes(leaf: Array, batch: tuple[int, ...]) -> Array:

@@ -28,7 +28,11 @@ def cases():
 
     def many_mvns(mean, covariance):
         p = gj.MVN(mean, covariance)
-        return p.log_prob(2 * mean), p.condition([0], mean[:, 1:2]).mean
+        return (
+            p.log_prob(2 * mean),
+            p.condition([0], mean[:, 1:2]).mean,
+            p.sample(jax.random.key(0)),
+        )
 
     def summaries(X, y):
         slopes = jax.grad(gj.SparseGP.log_marginal_likelihood)(sparse, X, y, y > 0)

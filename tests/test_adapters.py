@@ -24,7 +24,8 @@ from tests.helpers import close
     "estimator",
     [
         KernelRidge(),
-        GPRegressor(),
+        GPRegressor(optimize=False),
+        pytest.param(GPRegressor(), marks=pytest.mark.exhaustive),
         GPClassifier(optimize=False),
         pytest.param(GPClassifier(), marks=[pytest.mark.exhaustive, pytest.mark.timeout(900)]),
     ],

@@ -106,17 +106,9 @@ class Equations(Pytree):
         """The factorisation, ln|B|, and the dense effects' matrix."""
         groups, design, others = cls.parts(layout, roots, rows)
         levels = layout.levels[layout.blocked[0]] if layout.blocked else 1
-        # Summed before Λ is applied, so that the sums need no derivative.
-        plain = cls.parts(layout, [jnp.eye(len(root), dtype=root.dtype) for root in roots], rows)
-        root = (
-            jax.scipy.linalg.block_diag(*(roots[i] for i in layout.blocked))
-            if layout.blocked
-            else jnp.zeros((1, 1), design.dtype)
-        )
-        squares = jax.ops.segment_sum(plain[1][:, :, None] * plain[1][:, None], groups, levels)
-        identity = lanes.identity(len(root), root.dtype)
-        blocks = lanes.inner(root[..., None], lanes.product(squares.T, root[..., None]))
-        lower = lanes.cholesky(identity + blocks)
+        identity = lanes.identity(design.shape[1], design.dtype)
+        blocks = jax.ops.segment_sum(design[:, :, None] * design[:, None], groups, levels)
+        lower = lanes.cholesky(identity + blocks.T)
         log_det = 2 * jnp.log(lanes.diagonal(lower)).sum()
         whiteners = jnp.moveaxis(lanes.whiten(lower, identity), -1, 0)
         self = cls(tuple(roots), tuple(relationships), whiteners, None, None, layout)
@@ -125,21 +117,13 @@ class Equations(Pytree):
 
         columns, size = layout.columns(rows.groups), layout.size
         coupling = Coupling.of(meetings, whiteners, groups, design, columns, others, size)
-        whole = jnp.zeros((size, size), root.dtype)
-        whole = whole.at[columns[:, :, None], columns[:, None]].add(
-            others[:, :, None] * others[:, None]
-        )
-        matrix = self.relate(self.relate(whole - coupling.gram()).T) + jnp.eye(
-            size, dtype=root.dtype
-        )
+        products = others[:, :, None] * others[:, None]
+        remaining = (-coupling.gram()).at[columns[:, :, None], columns[:, None]].add(products)
+        matrix = self.relate(self.relate(remaining).T) + jnp.eye(size, dtype=design.dtype)
         triangle, scale = assemble(lambda i, j: matrix[i, j], size), diagonal(matrix)
         factor, zero = Cholesky.of(triangle, scale), jnp.zeros_like(scale)
         log_det += log_det_and_quadratic(triangle, scale, zero, zero)[0]
-        return (
-            cls(self.roots, self.relationships, whiteners, coupling, factor, layout),
-            log_det,
-            triangle,
-        )
+        return self.replace(coupling=coupling, factor=factor), log_det, triangle
 
     def relate(self, values: Array, transposed: bool = False) -> Array:
         """Apply the relationship roots R, or Rᵀ, along the first axis of (size, c)."""

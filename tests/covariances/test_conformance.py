@@ -249,7 +249,14 @@ def test_batches_in_float32(make, rng):
     )
 
 
-@pytest.mark.parametrize("make", [m for m in STRUCTURES if m is not low_rank_with_a_sharp_entry])
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(m, marks=[pytest.mark.exhaustive] * (m not in (full, diagonal, low_rank)))
+        for m in STRUCTURES
+        if m is not low_rank_with_a_sharp_entry
+    ],
+)
 @pytest.mark.broad
 def test_derivatives_to_second_order(make, rng):
     p, x = gaussian(make, rng)[0], rng.normal(size=DIM)

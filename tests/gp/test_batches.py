@@ -41,7 +41,9 @@ def test_many_data_sets_of_different_sizes(count, n, through, rng):
         close(member(results, i), expected(X[i, observed[i]], y[i, observed[i]], Z[i]))
 
 
-@pytest.mark.parametrize("n", [5, 12, 50])
+@pytest.mark.parametrize(
+    "n", [5, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (12, 50))]
+)
 @pytest.mark.broad
 def test_padding_changes_no_gradient(n, rng):
     def objective(gp, X, y, known, observed):

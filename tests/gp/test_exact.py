@@ -87,7 +87,7 @@ def test_callable_means_are_differentiable_and_batch(line, rng):
     close((values, slopes), ([at_zero, at_zero + 2 * slope], [slope, slope]))
 
 
-@pytest.mark.parametrize("n", [3, 10, 50])
+@pytest.mark.parametrize("n", [3, pytest.param(10, marks=pytest.mark.exhaustive), 50])
 def test_derivatives_in_everything(n, rng):
     def results(args):
         gp, X, y, Z, known = args

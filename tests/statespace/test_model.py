@@ -79,7 +79,7 @@ def check_against_dense(ssm, y, mask):
     ("steps", "size", "sensors", "flat", "varying"),
     [
         (211, 3, 2, 1, True),
-        pytest.param(199, 2, 3, 0, True, marks=pytest.mark.broad),
+        pytest.param(199, 2, 3, 0, True, marks=pytest.mark.exhaustive),
         pytest.param(200, 9, 1, 0, False, marks=pytest.mark.broad),
     ],
 )
