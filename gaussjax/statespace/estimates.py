@@ -49,7 +49,7 @@ def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimat
 
     def fold_in_prior(span: Span, f: Affine) -> tuple[Span, Any]:
         start = Start.given(initial, span)
-        shift, added, unknown = start.effect(span.slope)
+        shift, added, unknown = start.effect(span.slope, span.covariance)
         small = lanes.diagonal(added) <= _MODERATE * lanes.diagonal(span.covariance)
         waits = ~jnp.all(small & ~unknown, 0, keepdims=True)
         folded = span._replace(
@@ -58,8 +58,8 @@ def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimat
             slope=hide(span.slope, waits),
         )
         if of_data:
+            shift, added, unknown = start.effect(span.slope, span.covariance, f.matrix)
             span = predict(span, f)
-            shift, added, unknown = start.effect(span.slope)
         return folded, (span.mean + shift, span.covariance + added, unknown)
 
     def as_it_is(span: Span, f: Affine) -> tuple[Span, Any]:
@@ -87,9 +87,8 @@ def smoothed_state(start: Start | None, span: Span, later: Message, _: Innovatio
     mean, covariance = later.smoothed(span.mean, span.covariance)
     unknown = jnp.zeros((1, 1, 1), bool)
     if start is not None:
-        shift, added, unknown = start.effect(
-            span.slope - lanes.product(span.covariance, later.slope)
-        )
+        slope = span.slope - lanes.product(span.covariance, later.slope)
+        shift, added, unknown = start.effect(slope, span.covariance)
         mean, covariance = mean + shift, covariance + added
     return Estimate.of(mean, covariance, lanes.diagonal(span.covariance), unknown)
 

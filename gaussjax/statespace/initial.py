@@ -113,11 +113,22 @@ class Start(NamedTuple):
         covariance = lanes.symmetrised(take(take(delta.covariance, back), back, 1))
         return Start(take(delta.mean, back), covariance, unknown, log_det, quadratic)
 
-    def effect(self, slope: Array) -> tuple[Array, Array, Array]:
-        """For a state with this slope in δ: the mean and covariance added, and what is unknown."""
-        moved, reach = product(slope, self.unknown), product(abs(slope), abs(self.unknown))
-        unknown = jnp.any(abs(moved) > jnp.finfo(slope.dtype).eps ** 0.5 * reach, 1, keepdims=True)
-        return product(slope, self.mean), outer(product(slope, self.covariance), slope), unknown
+    def effect(
+        self, slope: Array, covariance: Array, view: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The mean and covariance that δ adds to a state, and which coordinates it leaves unknown.
+
+        Given δ, the state has this `covariance`. With a matrix `view`, they are for its image.
+        """
+        # Rounding errors pass between coordinates, in proportion to their standard deviations.
+        stddevs = jnp.sqrt(abs(lax.stop_gradient(lanes.diagonal(covariance))))
+        reach = product(abs(slope), abs(self.unknown))
+        reach += stddevs * hide(reach / stddevs, stddevs > 0).max(0)
+        if view is not None:
+            slope, reach = product(view, slope), product(abs(view), reach)
+        moved = abs(product(slope, self.unknown)) > jnp.finfo(slope.dtype).eps ** 0.5 * reach
+        added = outer(product(slope, self.covariance), slope)
+        return product(slope, self.mean), added, jnp.any(moved, 1, keepdims=True)
 
 
 def _square_root(span: Span, spread: Array) -> tuple[Array, Array, Array, Array]:

@@ -49,7 +49,7 @@ def stepped(model: Any, belief: Belief | None, y: Array, observed: Mask) -> Beli
 
     looks = lax.scan(look, span, length=2)[1]
     after, start = jax.tree.map(lambda x: x[1], looks)
-    shift, added, unknown = start.effect(after.slope)
+    shift, added, unknown = start.effect(after.slope, after.covariance)
     estimate = Estimate.of(
         after.mean + shift, after.covariance + added, diagonal(span.covariance), unknown
     )

@@ -171,6 +171,21 @@ def test_a_batch_of_time_varying_models_forecasts_with_its_inputs():
     close((forecast.mean[..., 0], forecast.variance[..., 0]), ([[14, 20], [10, 28]], [[4, 8]] * 2))
 
 
+def test_what_the_data_determine_is_finite_although_the_start_is_not_identified(rng):
+    # Only z = x₀ + 0.3 x₁ is seen, and x₂ follows z.
+    moves = gj.LinearGaussian([[1, 0, 0], [0, 1, 0], [0.5, 0.15, 0.2]], gj.Diagonal([1, 0, 1]))
+    ssm = gj.StateSpace(gj.Flat(2, gj.MVN([0], [[1]])), moves, gj.LinearGaussian([[1, 0.3, 0]], 1))
+    y = rng.normal(size=(90, 1))
+    same = gj.StateSpace(
+        gj.Flat(1, gj.MVN([0], [[1]])),
+        gj.LinearGaussian([[1, 0], [0.5, 0.2]], 1),
+        gj.LinearGaussian([[1, 0]], 1),
+    )
+    covariance = dense(same, y, np.ones(y.shape, bool))[2]
+    close(ssm.smooth(y).variance[60], [np.inf, np.inf, covariance[60, 1, 60, 1]])
+    close(ssm.forecast(y, 1).variance, [[covariance[-1, 0, -1, 0] + 2]])
+
+
 WALK = gj.LinearGaussian([[1]], 1)
 LEVEL = gj.StateSpace(gj.Flat(1), WALK, WALK)
 
