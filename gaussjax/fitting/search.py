@@ -45,17 +45,17 @@ class Search:
         if smaller is None:
             ends = self._each(lambda state: self._descend(problem, state), states)
             return _best(ends, ends.value), ends.value
-        twins: Any = slice(None)
+        twins: Any = np.arange(len(starts))
         if smaller[0]:
             part = dataclasses.replace(problem, data=smaller[0])
             with ThreadPoolExecutor(1) as pool:
                 if not self.traced:  # Compiling for the whole data takes as long as this stage.
                     pool.submit(objective.lower(problem, self.frame, self.frame.origin).compile)
                 ends = self._each(lambda state: self._descend(part, state, rough=True), states)
-            states, twins = _resumed(ends, smaller[1])
+            states, twins = _resumed(ends, smaller[1], states)
         first_steps = self._each(lambda state: self._descend(problem, state, pause=1), states)
         best = self._descend(problem, _best(first_steps, first_steps.value))
-        return best, first_steps.value[twins]
+        return best, _reached(first_steps.value, twins)
 
     def settle(self, best: Descent) -> tuple[Descent, Array]:
         """Which coordinates could go on to their edge without loss. A root is then put there."""
@@ -111,12 +111,21 @@ def _begun(starts: Array, frame: Frame) -> Descent:
 
 
 @jax.jit
-def _resumed(ends: Descent, steeper: float) -> tuple[Descent, Array]:
-    """Descents from these ends, and for each the first that ended alike. Only those go on."""
+def _resumed(ends: Descent, steeper: float, starts: Descent) -> tuple[Descent, Array]:
+    """Descents from these ends, and for each the first that ended alike. Only those go on.
+
+    The user's start joins them as it stands, since part of the data may lead away from an optimum.
+    """
     alike = abs(ends.point[:, None] - ends.point).max(-1) < 0.05
     twins = jnp.argmax(alike, 1)
     states = jax.vmap(begin, (0, None, 0))(ends.point, steeper, ends.curvature)
-    return states._replace(done=twins != jnp.arange(len(twins))), twins
+    states = states._replace(done=twins != jnp.arange(len(twins)))
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b[-1:]]), states, starts), twins
+
+
+@jax.jit
+def _reached(losses: Array, twins: Array) -> Array:
+    return losses[twins].at[-1].min(losses[-1])
 
 
 @jax.jit

@@ -40,6 +40,11 @@ def test_concrete_is_searched_on_a_subsample_and_finished_on_all():
     oracle = dense_gp(table[:, :-1], table[:, -1], table[:1, :-1], *_parameters(result.model))[0]
     close(result.log_marginal_likelihood, oracle)
 
+    # A start at the best known optimum is not lost to the subsample.
+    kernel = RBF([4.04, 4.91, 4.71, 1.32, 3.04, 1.82, 0.932, 0.799], 1.74)
+    result = gj.fit(gj.GP(kernel, 0.048), table[:, :-1], table[:, -1], freeze="mean")
+    assert result.log_marginal_likelihood == pytest.approx(-323.5092982517166, abs=1e-4)
+
 
 def _parameters(gp):
     return map(np.asarray, (gp.kernel.lengthscale, gp.kernel.variance, gp.noise_variance))
