@@ -72,7 +72,7 @@ def eager(function, *args):
     return lambda: function(*args)
 
 
-def _timed(call):
+def timed(call):
     start = time.perf_counter()
     answer = jax.block_until_ready(call())
     return time.perf_counter() - start, answer
@@ -100,7 +100,7 @@ class Entrant:
     def first_call(self):
         """Its time, how far it raised the process's peak memory, and the answer."""
         before = _peak_bytes()
-        seconds, answer = _timed(self.call)
+        seconds, answer = timed(self.call)
         grown = _peak_bytes() - before
         return (
             seconds,
@@ -111,7 +111,7 @@ class Entrant:
     def times(self, budget):
         times = []
         while sum(times) < budget:
-            times.append(_timed(self.call)[0])
+            times.append(timed(self.call)[0])
         return times
 
 

@@ -1,0 +1,1 @@
+"""Every public call through every interface, at sizes that no other benchmark uses."""

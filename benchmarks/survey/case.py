@@ -1,0 +1,48 @@
+"""The registry of calls, and the inputs that they draw on."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Call(NamedTuple):
+    """`make(case)` gives our (function, *arguments), and a baseline's or None.
+
+    Gradients are taken in the first argument.
+    """
+
+    make: Any
+    sizes: tuple[int, int]
+    masks: bool
+    interfaces: tuple[str, ...] | None
+    random: bool
+
+
+CALLS: dict[str, Call] = {}
+
+
+def surveyed(name, sizes, masks=False, interfaces=None, random=False):
+    return lambda make: CALLS.setdefault(name, Call(make, sizes, masks, interfaces, random)).make
+
+
+class Case:
+    def __init__(self, size, dtype, masked):
+        self.size, self.dtype, self.masked = size, dtype, masked
+        self.rng, self.key = np.random.default_rng(0), jax.random.key(0)
+
+    def array(self, values):
+        return np.asarray(values, self.dtype)
+
+    def normal(self, *shape):
+        return self.array(self.rng.normal(size=shape))
+
+    def positive(self, *shape):
+        return self.array(self.rng.uniform(0.5, 3, shape))
+
+    def definite(self, size):
+        factor = self.normal(size, size)
+        return self.array(factor @ factor.T / size + np.eye(size))
+
+    def mask(self, *shape):
+        return self.rng.uniform(size=shape) < 0.8 if self.masked else None
