@@ -103,6 +103,15 @@ def _map_axis(
     return mapped
 
 
+def member_seeds(key: Array, batch: tuple[int, ...]) -> Array:
+    """A seed (..., 2) for each member. Unlike keys, these are arrays that can be lifted."""
+    return jax.random.bits(key, (*batch, 2), jnp.uint32)
+
+
+def as_key(seed: Array) -> Array:
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+
 def broadcast_batches(shapes: list[tuple[str, tuple[int, ...]]]) -> tuple[int, ...]:
     """The common batch shape of named arguments."""
     try:

@@ -137,6 +137,14 @@ def check_narrowing(name: str, value: Data, scale: np.ndarray) -> None:
         )
 
 
+def narrow_targets(name: str, y: Data, dtype: np.dtype, observed: Any, axis: int) -> Data:
+    """Cast to `dtype`, unless that would blur the observed values beside their range on `axis`."""
+    if narrows(y, dtype) and not is_traced(observed):
+        seen = y if observed is None else np.where(observed, y, np.nan)
+        check_narrowing(name, seen, spread(seen, axis))
+    return cast(y, dtype)
+
+
 def check_location(
     name: str, value: Data, dtype: np.dtype, variance: Callable[[], Any], observed: Any = None
 ) -> None:

@@ -27,8 +27,8 @@ from gaussjax._linalg import (
     inner,
     log_det_and_quadratic,
     padded,
+    row_at,
     total,
-    with_diagonal,
     with_rows,
 )
 from gaussjax._pytree import Pytree
@@ -43,6 +43,23 @@ LOG_TWO_PI = math.log(2 * math.pi)
 def hide(values: Array, observed: Mask, fill: Array | float = 0) -> Array:
     """Replace the unobserved entries along the last axis, so that they touch nothing."""
     return values if observed is None else jnp.where(observed, values, fill)
+
+
+def hide_points(X: Array, observed: Mask) -> Array:
+    """Replace unobserved rows by an observed one, where any kernel or likelihood is defined."""
+    if observed is None or len(X) == 0:
+        return X
+    stand_in = jnp.where(observed.any(), row_at(lax.stop_gradient(X), jnp.argmax(observed)), 1)
+    return hide(X, observed.reshape(-1, *[1] * (X.ndim - 1)), stand_in)
+
+
+def hide_pairs(block: Array, rows: Array, columns: Array, on_diagonal: bool = True) -> Array:
+    """A block of a covariance, with the identity's entries unless both are observed.
+
+    The block and the masks of its `rows` and `columns` may have further axes, as in `lanes`.
+    """
+    identity = on_diagonal * jnp.eye(len(block), block.shape[1], dtype=block.dtype)
+    return hide(block, rows[:, None] & columns, jnp.expand_dims(identity, range(2, block.ndim)))
 
 
 def residual(x: Array, mean: Array, observed: Mask = None) -> Array:
@@ -62,9 +79,8 @@ def masked_covariance(
         return assemble(entries, size, unroll)
 
     def masked(rows: slice, columns: slice) -> Array:
-        block = entries(rows, columns)
-        identity = with_diagonal(jnp.zeros_like(block), rows, columns, jnp.ones(size, block.dtype))
-        return jnp.where(observed[rows, None] & observed[columns], block, identity)
+        on_diagonal = rows.start == columns.start
+        return hide_pairs(entries(rows, columns), observed[rows], observed[columns], on_diagonal)
 
     return assemble(masked, size, unroll)
 
@@ -83,6 +99,23 @@ def density_terms(
         covariance, hide(scale, observed, 1), hide(x, observed), hide(mean, observed)
     )
     return *terms, count_observed(len(scale), observed)
+
+
+def joseph_form(
+    outer: Callable[[Array, Array], Array],
+    prior: Array,
+    matrix: Array,
+    cross: Array,
+    gain: Array,
+    noisy_gain: Array,
+) -> Array:
+    """The covariance M Σ Mᵀ + G R Gᵀ of x given y = A x + e, where M = I - G A.
+
+    `cross` is Σ Aᵀ, `noisy_gain` is G R, and `outer(a, b)` is a bᵀ. M is applied as a low-rank
+    update. The second M damps the cancellation in the first, which a precise sensor makes total.
+    """
+    reduced = prior - outer(gain, cross)
+    return reduced - outer(outer(reduced, matrix) - noisy_gain, gain)
 
 
 class Observation(Pytree):
@@ -121,7 +154,7 @@ class Observation(Pytree):
         if observed is not None:
             seen = lax.dynamic_slice_in_dim(observed, start, len(block))
             cross = hide(cross, seen[:, None])
-            block = hide(block, seen[:, None] & seen, jnp.eye(len(block), dtype=block.dtype))
+            block = hide_pairs(block, seen, seen)
         factor = with_rows(self.factor, cross, block, start, hide(scale, observed, 1))
         return type(self)(factor, observed)
 

@@ -68,7 +68,7 @@ class Model(Pytree):
     def _evidence_from(self, summary: Any) -> Array:
         raise NotImplementedError
 
-    def _tolerance(self) -> float:
+    def _tolerance(self, free: Self) -> float:
         """The gain in nats below which a descent stops."""
         return 1e-6
 

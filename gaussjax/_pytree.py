@@ -275,27 +275,34 @@ def _converted(name: str, value: Any, domain: Domain | None) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rebuilt:
-    """Calls a pytree whose non-array leaves, such as functions, are held here."""
+class Skeleton:
+    """All of a tree but its arrays. It crosses `jit` as a constant."""
 
     structure: Any
     constants: tuple[Any, ...]
 
-    def __call__(self, arrays: tuple[Any, ...], *args: Any) -> Any:
-        leaves = [c if a is None else a for a, c in zip(arrays, self.constants, strict=True)]
-        return self.structure.unflatten(leaves)(*args)
+    @staticmethod
+    def split(tree: Any) -> tuple["Skeleton", tuple[Any, ...]]:
+        leaves, structure = jax.tree.flatten(tree)
+        kinds = Array | np.ndarray | np.generic | float
+        constants = tuple(None if isinstance(x, kinds) else x for x in leaves)
+        arrays = tuple(x if isinstance(x, kinds) else None for x in leaves)
+        return Skeleton(structure, constants), arrays
+
+    def filled(self, arrays: Any) -> Any:
+        pairs = zip(arrays, self.constants, strict=True)
+        return self.structure.unflatten([c if a is None else a for a, c in pairs])
+
+    def __call__(self, arrays: Any, *args: Any) -> Any:
+        return self.filled(arrays)(*args)
 
 
 def _with_array_leaves(value: Any) -> Any:
     """Let a plain function, or a network that holds some, cross `jit`."""
     if isinstance(value, Pytree):
         return value
-    leaves, structure = jax.tree.flatten(value)
-    arrays = [x if isinstance(x, Array | np.ndarray | np.generic | float) else None for x in leaves]
-    if all(x is not None for x in arrays):
-        return value
-    constants = tuple(x if a is None else None for x, a in zip(leaves, arrays, strict=True))
-    return jax.tree_util.Partial(_Rebuilt(structure, constants), tuple(arrays))
+    skeleton, arrays = Skeleton.split(value)
+    return value if all(x is not None for x in arrays) else jax.tree_util.Partial(skeleton, arrays)
 
 
 def _part_ranks(owner: Pytree, name: str, part: Any, spec: Any, batch_rank: int) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from gaussjax._linalg.cholesky import (
     Triangle,
     assemble,
     multiply,
+    quadratic_form,
     rounding_level,
     tuned_for_batches,
     weighted_plus_identity,
@@ -14,11 +15,11 @@ from gaussjax._linalg.cholesky import (
 )
 from gaussjax._linalg.chunks import any_member, few_at_a_time, map_chunks, map_rows, sum_rows
 from gaussjax._linalg.dense import solve
-from gaussjax._linalg.densities import log_det_and_quadratic, restricted_terms
+from gaussjax._linalg.densities import log_det_and_quadratic
 from gaussjax._linalg.device import check_fits, tuned_for_cpu
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate
-from gaussjax._linalg.least_squares import LeastSquares, null_space
+from gaussjax._linalg.least_squares import null_space, orthonormalise
 from gaussjax._linalg.products import (
     UNROLL,
     add_up,

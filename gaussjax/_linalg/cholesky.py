@@ -78,6 +78,11 @@ def multiply(symmetric: Triangle, rows: Array) -> Array:
     return layout_of(symmetric).multiply_rows(symmetric, rows)
 
 
+def quadratic_form(symmetric: Triangle, vector: Array) -> Array:
+    """vᵀA v."""
+    return layout_of(symmetric).quadratic_form(symmetric, vector)
+
+
 def weighted_plus_identity(symmetric: Triangle, weights: Array) -> Triangle:
     """I + diag(weights) A diag(weights)."""
 
@@ -204,6 +209,11 @@ class Cholesky(Pytree):
         """A⁻¹ as an array."""
         layout = layout_of(self.lower)
         return poison(layout.to_dense(layout.inverse(self.lower), symmetric=True), self.valid)
+
+    def trace_of_solve(self, symmetric: Triangle) -> Array:
+        """tr(A⁻¹B), for B in the factor's layout."""
+        layout = layout_of(self.lower)
+        return poison(layout.trace_of_product(layout.inverse(self.lower), symmetric), self.valid)
 
     def inverse_diagonal(self) -> Array:
         layout = layout_of(self.lower)

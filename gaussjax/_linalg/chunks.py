@@ -27,29 +27,49 @@ LARGE_BATCH = 1024
 MIN_ROWS = 1024
 
 
+def _fold_chunks(
+    function: Callable[[Any, Array], T],
+    empty: Callable[[Any], Array],
+    merge: Callable[[Array, Array, Array], Array],
+    most: int,
+    arrays: Any,
+) -> T:
+    """`merge(so far, result, start)` over `function(rows, which of them are new)` of each chunk.
+
+    The last chunk overlaps the one before, so all have one shape and nothing is padded.
+    """
+    length = len(jax.tree.leaves(arrays)[0])
+    count = -(-length // most)
+    size = -(-length // count)
+
+    @jax.jit
+    def chunk(start: Array, first_new: Array) -> T:
+        slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
+        # Fused into their consumers, the slices would keep those from vectorising.
+        return function(lax.optimization_barrier(slices), start + jnp.arange(size) >= first_new)
+
+    def step(results: T, first_new: Array) -> tuple[T, None]:
+        start = jnp.minimum(first_new, length - size)
+        result = jax.checkpoint(chunk, prevent_cse=False)(start, first_new)
+        return jax.tree.map(lambda a, b: merge(a, b, start), results, result), None
+
+    firsts = jnp.arange(count) * size
+    shapes = jax.eval_shape(chunk, firsts[0], firsts[0])
+    return lax.scan(step, jax.tree.map(empty, shapes), firsts)[0]
+
+
 def map_chunks(function: Callable[..., T], most: int, *arrays: Any) -> T:
     """Apply a row-by-row `function` to at most `most` leading rows of `arrays` at a time."""
     length = len(jax.tree.leaves(arrays)[0])
     if length <= most:
         return function(*arrays)
-    count = -(-length // most)
-    size = -(-length // count)
-
-    @jax.jit
-    def piece(start: Array) -> T:
-        slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
-        # Fused into their consumers, the slices would keep those from vectorising.
-        return function(*lax.optimization_barrier(slices))
-
-    def write(results: T, start: Array) -> tuple[T, None]:
-        update = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-        return jax.tree.map(update, results, jax.checkpoint(piece, prevent_cse=False)(start)), None
-
-    # The last piece overlaps the one before, so all have one shape and nothing is padded.
-    starts = jnp.minimum(jnp.arange(count) * size, length - size)
-    shapes = jax.eval_shape(piece, starts[0])
-    empty = jax.tree.map(lambda x: jnp.zeros((length, *x.shape[1:]), x.dtype), shapes)
-    return lax.scan(write, empty, starts)[0]
+    return _fold_chunks(
+        lambda rows, _: function(*rows),
+        lambda x: jnp.zeros((length, *x.shape[1:]), x.dtype),
+        functools.partial(lax.dynamic_update_slice_in_dim, axis=0),
+        most,
+        arrays,
+    )
 
 
 def map_rows(function: Callable[..., T], rows: Any, width: int, *shared: Any) -> T:
@@ -81,27 +101,8 @@ def sum_rows(
         return function(rows, fresh if seen is None else fresh & seen, *shared)
 
     def in_chunks(shared: Any, most: int, arrays: Any) -> T:
-        length = len(jax.tree.leaves(arrays)[0])
-        count = -(-length // most)
-        size = -(-length // count)
-
-        @jax.jit
-        def piece(index: Array) -> T:
-            start = jnp.minimum(index * size, length - size)
-            slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
-            fresh = start + jnp.arange(size) >= index * size
-            return at_once(shared, lax.optimization_barrier(slices), fresh)
-
-        def add(total: T, index: Array) -> tuple[T, None]:
-            return jax.tree.map(
-                jnp.add, total, jax.checkpoint(piece, prevent_cse=False)(index)
-            ), None
-
-        indices = jnp.arange(count)
-        zero = jax.tree.map(
-            lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(piece, indices[0])
-        )
-        return lax.scan(add, zero, indices)[0]
+        chunk = functools.partial(at_once, shared)
+        return _fold_chunks(chunk, jnp.zeros_like, lambda a, b, _: a + b, most, arrays)
 
     def on_device(arrays: Any, shared: Any) -> T:
         ways = (functools.partial(way, shared) for way in (in_chunks, at_once))

@@ -57,12 +57,12 @@ def to_dense(matrix: Columns, symmetric: bool) -> Array:
 
 
 def cholesky(matrix: Columns) -> Columns:
+    """The columns may have a second axis, of lanes."""
     lower: list[Array] = []
     for j, column in enumerate(matrix.columns):
         tails = (earlier[j - k :] for k, earlier in enumerate(lower))
-        lower.append(
-            scaled_by_pivot(_minus_products(column, ((tail, tail[0]) for tail in tails)), 0)
-        )
+        remaining = _minus_products(column, ((tail, tail[0]) for tail in tails))
+        lower.append(scaled_by_pivot(remaining.T, 0).T)
     return Columns(tuple(lower))
 
 

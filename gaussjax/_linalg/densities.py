@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from gaussjax._checks import poison
-from gaussjax._linalg.cholesky import Cholesky, Triangle, layout_of
+from gaussjax._linalg.cholesky import Cholesky, Triangle, quadratic_form
 from gaussjax._linalg.chunks import for_many_points
-from gaussjax._linalg.dense import solve
-from gaussjax._linalg.least_squares import LeastSquares
-from gaussjax._linalg.products import UNROLL, add_up, all_finite, dot, inner, matmul
+from gaussjax._linalg.products import UNROLL, add_up, all_finite, dot, inner
 
 # The columns of one product with L⁻¹. Narrower skips more zeros but copies more.
 BLOCK_COLUMNS = 128
@@ -60,43 +58,9 @@ def _log_det_and_quadratic_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     # d ln|A| = tr(A⁻¹ dA), and d rᵀA⁻¹r = 2 aᵀdr - aᵀ dA a with a = A⁻¹r.
     matrix, scale, x, mean = primals
     d_matrix, _, d_x, d_mean = tangents
-    layout, factor = layout_of(matrix), Cholesky.of(matrix, scale)
+    factor = Cholesky.of(matrix, scale)
     residual = poison(x - mean, jnp.isfinite(x - mean))
     weights = factor.solve(residual)
-    d_log_det = poison(
-        layout.trace_of_product(layout.inverse(factor.lower), d_matrix), factor.valid
-    )
-    d_quadratic = 2 * jnp.sum(weights * (d_x - d_mean)) - layout.quadratic_form(d_matrix, weights)
+    d_log_det = factor.trace_of_solve(d_matrix)
+    d_quadratic = 2 * jnp.sum(weights * (d_x - d_mean)) - quadratic_form(d_matrix, weights)
     return (factor.log_det(), factor.quadratic(residual)), (d_log_det, d_quadratic)
-
-
-@jax.custom_jvp
-def restricted_terms(
-    matrix: Triangle, scale: Array, design: Array, residual: Array
-) -> tuple[Array, Array]:
-    """ln|A| + ln|HᵀA⁻¹H|, and the least (r - Hβ)ᵀA⁻¹(r - Hβ) over β, for `design` Hᵀ."""
-    return _restricted(Cholesky.of(matrix, scale), design, residual)[0]
-
-
-def _restricted(factor: Cholesky, design: Array, residual: Array) -> tuple[Any, Any]:
-    squares, whitened = LeastSquares.of(factor.whiten(design)), factor.whiten(residual)
-    remainder = squares.remainder(whitened)
-    terms = factor.log_det() + squares.log_det(), dot(remainder, remainder)
-    return terms, (squares, squares.coefficients(whitened), remainder)
-
-
-@restricted_terms.defjvp
-def _restricted_terms_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    # As above, with A⁻¹ - UᵀU in place of A⁻¹, where U = R⁻ᵀHᵀA⁻¹ and RᵀR = HᵀA⁻¹H.
-    matrix, scale, design, residual = primals
-    d_matrix, _, d_design, d_residual = tangents
-    layout, factor = layout_of(matrix), Cholesky.of(matrix, scale)
-    terms, (squares, coefficients, remainder) = _restricted(factor, design, residual)
-    directions, weights = factor.unwhiten(squares.basis), factor.unwhiten(remainder)
-    d_log_det = (
-        layout.trace_of_product(layout.inverse(factor.lower), d_matrix)
-        - jax.vmap(layout.quadratic_form, (None, 0))(d_matrix, directions).sum()
-        + 2 * jnp.sum(solve(squares.upper, directions.T, transposed=True) * d_design.T)
-    )
-    d_quadratic = 2 * jnp.sum(weights * (d_residual - matmul(coefficients, d_design)))
-    return terms, (d_log_det, d_quadratic - layout.quadratic_form(d_matrix, weights))

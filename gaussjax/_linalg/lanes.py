@@ -3,6 +3,8 @@
 An operand with one lane is shared by all, and what depends only on such operands is computed once.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,7 +12,11 @@ from jax import Array, lax
 from gaussjax._checks import poison
 from gaussjax._linalg import columns, dense
 from gaussjax._linalg.cholesky import rounding_level
+from gaussjax._linalg.lane_product import small_product
 from gaussjax._linalg.products import UNROLL, add_up
+
+WIDEST = 16
+"""Up to this size, products in many lanes are written out."""
 
 
 def transpose(a: Array) -> Array:
@@ -31,10 +37,9 @@ def diagonal(a: Array) -> Array:
 
 
 def product(a: Array, b: Array) -> Array:
-    if 0 < len(b) <= UNROLL and max(len(a), b.shape[1]) <= UNROLL:
-        result = add_up(a[:, k, None] * b[k] for k in range(len(b)))
-        # Fused into the next product, each entry would be computed once for each of its uses.
-        return lax.optimization_barrier(result) if len(b) > 2 else result
+    limit = UNROLL if a.shape[-1] == 1 else WIDEST
+    if len(b) and max(len(a), *b.shape[:2]) <= limit:
+        return small_product(a, b)
     if a.shape[-1] == 1:
         flat = jnp.matmul(
             a[..., 0], b.reshape(len(b), b.shape[1] * b.shape[2]), precision="highest"
@@ -53,34 +58,35 @@ def outer(a: Array, b: Array) -> Array:
     return product(a, transpose(b))
 
 
+def _by_column(a: Array) -> columns.Columns:
+    return columns.Columns(tuple(a[j:, j] for j in range(len(a))))
+
+
 def cholesky(a: Array) -> Array:
     """L, which is NaN where a pivot is at rounding level."""
     size = len(a)
     if size > UNROLL:
         lower = jax.vmap(dense.cholesky, -1, -1)(a).swapaxes(0, 1)
     else:
-        done: list[Array] = []
-        for j in range(size):
-            column = a[j:, j]
-            for earlier in done:
-                column = column - earlier[j:] * earlier[j]
-            done.append(jnp.pad(columns.scaled_by_pivot(column.T, 0).T, ((j, 0), (0, 0))))
-        lower = jnp.stack(done, 1)
+        done = columns.cholesky(_by_column(a)).columns
+        lower = jnp.stack([jnp.pad(column, ((j, 0), (0, 0))) for j, column in enumerate(done)], 1)
     return poison(lower, diagonal(lower) ** 2 > rounding_level(size, a.dtype) * diagonal(a))
 
 
 def whiten(lower: Array, b: Array) -> Array:
     """L⁻¹b."""
     size = len(lower)
+    if size == 1:  # One division serves every use of the factor.
+        return b * lax.optimization_barrier(1 / lower)
     if size <= UNROLL:
-        by_column = columns.Columns(tuple(lower[j:, j] for j in range(size)))
-        return jnp.stack(columns.forward(by_column, list(b)))
+        return jnp.stack(columns.forward(_by_column(lower), list(b)))
     if lower.shape[-1] == 1:
         return dense.solve(lower[..., 0].T, b.T).T
     b = jnp.broadcast_to(b, (*b.shape[:2], lower.shape[-1]))
     return jax.vmap(dense.solve)(lower.T, b.T).T
 
 
+@jax.custom_jvp
 def invert(a: Array) -> tuple[Array, Array]:
     """The inverse, by Gauss-Jordan elimination with row pivots, and ln|det a| (1, 1, lanes)."""
     size = len(a)
@@ -103,6 +109,13 @@ def invert(a: Array) -> tuple[Array, Array]:
     table = jnp.concatenate([a, jnp.broadcast_to(identity(size, a.dtype), a.shape)], 1)
     table, pivots = lax.scan(eliminate, table, jnp.arange(size))
     return table[:, size:], jnp.log(abs(pivots)).sum(0)
+
+
+@invert.defjvp
+def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    inverse, log_det = invert(*primals)
+    change = product(inverse, tangents[0])
+    return (inverse, log_det), (-product(change, inverse), total(diagonal(change)))
 
 
 def echelon(table: Array, least: Array) -> tuple[Array, Array]:

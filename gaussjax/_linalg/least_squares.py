@@ -1,6 +1,4 @@
-"""Least squares by orthogonal factorisation."""
-
-from typing import NamedTuple
+"""The factor and the null space of a design."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,37 +6,21 @@ from jax import Array, lax
 from gaussjax._checks import poison
 from gaussjax._linalg.cholesky import Cholesky, rounding_level
 from gaussjax._linalg.chunks import any_member
-from gaussjax._linalg.dense import solve
-from gaussjax._linalg.products import diagonal, inner, matmul, total
+from gaussjax._linalg.products import diagonal, matmul, total
 from gaussjax._linalg.qr import orthogonalise
+from gaussjax._linalg.updates import from_upper
 
 
-class LeastSquares(NamedTuple):
-    """A design H = Q R of full column rank; NaN otherwise. `basis` holds the columns of Q."""
+def orthonormalise(columns: Array) -> tuple[Cholesky, Array]:
+    """L and the columns of Q, for a design Q Lᵀ whose columns are the rows of `columns` (p, n).
 
-    basis: Array
-    upper: Array
-
-    @staticmethod
-    def of(columns: Array) -> "LeastSquares":
-        """Factorise the design whose p columns are the rows of `columns` (p, n)."""
-        count, size = columns.shape
-        q, r = orthogonalise(jnp.pad(columns.T, ((0, max(count - size, 0)), (0, 0))))
-        lengths = lax.stop_gradient(jnp.sqrt(total(r.T**2)))
-        independent = abs(diagonal(r)) > 8 * rounding_level(size, r.dtype) * lengths
-        return poison(LeastSquares(q[:size].T, r), independent.all())
-
-    def coefficients(self, target: Array) -> Array:
-        """The β that minimises |target - H β|."""
-        return solve(self.upper, inner(target, self.basis), transposed=True)
-
-    def remainder(self, target: Array) -> Array:
-        """target - H β."""
-        return target - matmul(inner(target, self.basis), self.basis)
-
-    def log_det(self) -> Array:
-        """ln|HᵀH|."""
-        return 2 * total(jnp.log(abs(diagonal(self.upper))))
+    They are NaN unless it has full rank.
+    """
+    count, size = columns.shape
+    q, r = orthogonalise(jnp.pad(columns.T, ((0, max(count - size, 0)), (0, 0))))
+    lengths = lax.stop_gradient(jnp.sqrt(total(r.T**2)))
+    independent = jnp.all(diagonal(r) > 8 * rounding_level(size, r.dtype) * lengths)
+    return from_upper(r, independent), poison(q[:size].T, independent)
 
 
 def null_space(columns: Array) -> tuple[Array, Array]:

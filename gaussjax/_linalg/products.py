@@ -14,6 +14,10 @@ UNROLL = 8
 """Up to this size, loops over a matrix are written out, and vectorise over the batch."""
 
 
+# A product of so few long rows is several times faster as a sum.
+_THIN = 3
+
+
 def add_up(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
@@ -51,6 +55,8 @@ def inner(a: Array, b: Array) -> Array:
     if 0 < size <= UNROLL and min(a.size, b.size) <= size * UNROLL:
         left = a.reshape(a.shape[:-1] + (1,) * (b.ndim - 1) + (size,))
         return add_up(left[..., k] * b[..., k] for k in range(size))
+    if a.ndim == b.ndim == 2 and max(len(a), len(b)) <= _THIN and size > 1000 and tuned_for_cpu():
+        return (a[:, None] * b).sum(-1)
     return jnp.inner(a, b, precision=lax.Precision.HIGHEST)
 
 

@@ -4,21 +4,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._linalg.dense import solve, upper_half
-from gaussjax._linalg.products import matmul
+from gaussjax._linalg.products import diagonal, matmul, take
 
 
 @jax.custom_jvp
 def orthogonalise(matrix: Array) -> tuple[Array, Array]:
     """Q (m, n) and upper-triangular R (n, n) with Q R = `matrix`, of full column rank.
 
-    Taking the largest rows first keeps the small ones accurate.
+    R has a positive diagonal. Taking the largest rows as pivots keeps the small ones accurate.
     """
-    order = jnp.argsort(-abs(matrix).max(1, initial=0))
-    q, r = jnp.linalg.qr(matrix[order])
-    return q[jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))], r
+    count = matrix.shape[1]
+    # A CPU selects fast in float32 only.
+    _, pivots = lax.top_k(jnp.log(abs(matrix).max(1, initial=0)).astype(jnp.float32), count)
+    is_pivot = jnp.zeros((len(matrix), 1), bool).at[pivots].set(True)
+    q, r = jnp.linalg.qr(jnp.concatenate([take(matrix, pivots), jnp.where(is_pivot, 0, matrix)]))
+    signs = jnp.where(diagonal(r) < 0, -1, 1).astype(r.dtype)
+    return (q[count:] * signs).at[pivots].set(q[:count] * signs), signs[:, None] * r
 
 
 @orthogonalise.defjvp

@@ -1,11 +1,11 @@
 """Operations on two covariances at once, which keep a structure wherever they can."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gaussjax._checks import poison
-from gaussjax._conditioning import DensityTerms, Mask, residual
-from gaussjax._linalg import inner, matmul, symmetrised
+from gaussjax._conditioning import DensityTerms, Mask, joseph_form, residual
+from gaussjax._linalg import inner, is_semidefinite, matmul, symmetrised
 from gaussjax._pytree import in_domain
 from gaussjax.covariances.base import Covariance
 from gaussjax.covariances.diagonal import Diagonal, Independent, Isotropic
@@ -25,11 +25,35 @@ def _is_tall(prior: Covariance, matrix: Array, noise: Covariance | None) -> bool
     return independent and len(matrix) > prior.dim and not isinstance(prior, Semidefinite)
 
 
+def checked_matrix(covariance: Covariance) -> Array:
+    """A dense covariance, NaN unless valid, for a use that does not factorise it."""
+    matrix = covariance._symmetric() if isinstance(covariance, Full) else covariance._dense()
+    valid = in_domain(covariance)
+    if not isinstance(covariance, Independent):
+        fixed = lax.stop_gradient(matrix)
+        scale = covariance._scale() if isinstance(covariance, Full) else jnp.diagonal(fixed)
+        valid &= is_semidefinite(fixed, scale)
+    return poison(symmetrised(matrix), valid)
+
+
 def square_root(covariance: Covariance, dtype: jnp.dtype) -> Array:
     """Rows R, of shape (d, d), with RᵀR = Σ."""
     if covariance._noise_size != covariance.dim:
         covariance = Full(poison(covariance._dense(), in_domain(covariance)))
     return covariance._colour(jnp.eye(covariance.dim, dtype=dtype))
+
+
+def with_variances(covariance: Covariance, variances: Array) -> Covariance:
+    """Independent coordinates in the same structure, to start a fit from, where it can be so."""
+    if isinstance(covariance, Isotropic):
+        return covariance.replace(variance=jnp.full_like(covariance.variance, variances.min()))
+    if isinstance(covariance, Diagonal):
+        return covariance.replace(variances=jnp.broadcast_to(variances, covariance.variances.shape))
+    if isinstance(covariance, Full):
+        return covariance.replace(
+            matrix=jnp.broadcast_to(jnp.diag(variances), covariance.matrix.shape)
+        )
+    return covariance
 
 
 def _low_rank_image(root: Array, matrix: Array, noise: Covariance | None) -> LowRank:
@@ -40,10 +64,12 @@ def _low_rank_image(root: Array, matrix: Array, noise: Covariance | None) -> Low
 
 def _dense_image(prior: Covariance, matrix: Array, noise: Covariance | None) -> Full:
     prior._check_dense_fits(len(matrix))
-    image = symmetrised(inner(prior._multiply(matrix), matrix))
+    image = symmetrised(inner(lax.optimization_barrier(prior._multiply(matrix)), matrix))
     magnitude = inner(prior._typical_variances(), matrix**2)
     if noise is not None:
-        image = image + poison(noise._dense(), in_domain(noise))
+        # A sum can be definite although a part is not.
+        valid = is_semidefinite(*lax.stop_gradient((image, prior.dim * magnitude)))
+        image = poison(image, valid) + checked_matrix(noise)
         magnitude = magnitude + noise._typical_variances()
     return _dense_type(prior, noise)._derived(image, magnitude)
 
@@ -69,10 +95,7 @@ def updated(
     prior, noise = prior._repaired(), noise._repaired()
     image, cross = _dense_image(prior, matrix, noise), prior._multiply(matrix).T
     gain = image._observe(observed).weights(cross)
-    # Joseph's form M Σ Mᵀ + G R Gᵀ, with M = I - G A applied as a low-rank update. The second
-    # M damps the cancellation in the first, which a precise sensor makes total.
-    reduced = prior._dense() - inner(gain, cross)
-    remaining = reduced - inner(inner(reduced, matrix) - noise._multiply(gain), gain)
+    remaining = joseph_form(inner, prior._dense(), matrix, cross, gain, noise._multiply(gain))
 
     variances = prior._typical_variances()
     kept = jnp.eye(prior.dim, dtype=gain.dtype) - matmul(gain, matrix)

@@ -9,6 +9,7 @@ from gaussjax._linalg import (
     RANK_MARGIN,
     Cholesky,
     Root,
+    any_member,
     diagonal,
     dot,
     inner,
@@ -64,7 +65,12 @@ class Semidefinite(Full):
     def _density_terms(self, x: Array, mean: Array, observed: Mask) -> DensityTerms:
         seen = self._seen(observed)
         root = seen._root()
-        log_det = 2 * total(jnp.log(abs(diagonal(root.upper()) * diagonal(_support(root)[1]))))
+        volumes = lax.cond(
+            any_member(~root.kept.all()),
+            lambda: diagonal(_support(root)[1]),
+            lambda: jnp.ones_like(mean),
+        )
+        log_det = 2 * total(jnp.log(diagonal(root.upper()) * volumes))
         return log_det, seen._quadratic(root, residual(x, mean, observed)), root.kept.sum()
 
     def _quadratic(self, root: Root, residual: Array) -> Array:

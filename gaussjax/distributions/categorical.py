@@ -288,10 +288,9 @@ class Multinomial(ManyOutcomes):
         return jnp.zeros_like(x)
 
     def _log_prob(self, x: Array) -> Array:
-        remainders = log_factorial_remainder(self.trials) - total(log_factorial_remainder(x))
-        return jnp.where((x == self.trials).any(), 0, remainders) - total(
-            self._outcomes().misfit(x, self.trials)
-        )
+        remainders = log_factorial_remainder(self.trials) - log_factorial_remainder(x).sum()
+        misfit = self._outcomes().misfit(x, self.trials).sum()
+        return jnp.where((x == self.trials).any(), 0, remainders) - misfit
 
     def _mean(self) -> Array:
         return self.trials * self._outcomes().value

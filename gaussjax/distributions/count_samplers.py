@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gaussjax._iteration import by_rejection
+from gaussjax._linalg import any_member
 from gaussjax.distributions.counts import Chance, log_poisson
+from gaussjax.distributions.rejection import by_rejection
 
 _REJECTION_FROM = 10
 
@@ -61,7 +62,9 @@ def _draws(
         level, mass = level - mass, mass * ratio(k)
         count += (level >= 0) & (mass > jnp.finfo(mean.dtype).eps ** 1.5)
     is_large = mean >= _REJECTION_FROM
-    return jnp.where(is_large, lax.cond(is_large.any(), large, lambda _: count, second), count)
+    return jnp.where(
+        is_large, lax.cond(any_member(is_large.any()), large, lambda _: count, second), count
+    )
 
 
 def _transformed(u: Array, a: Array, b: Array, mean: Array, offset: float) -> tuple[Array, Array]:

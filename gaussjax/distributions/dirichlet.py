@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from gaussjax._checks import POSITIVE, poison
-from gaussjax._iteration import converge, implicit
 from gaussjax._linalg import dot, total, total_of
+from gaussjax._newton import converge, implicit
 from gaussjax._pytree import field
 from gaussjax._special import (
     deviance,

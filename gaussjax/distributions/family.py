@@ -20,8 +20,8 @@ from gaussjax._checks import (
     float_type,
     poison,
 )
-from gaussjax._iteration import invert_gradient
 from gaussjax._linalg import add_up, check_fits
+from gaussjax._newton import peak
 from gaussjax._pytree import Pytree, astype, check_parameters, derived, in_domain
 from gaussjax._special import times_log
 from gaussjax.distributions import family_compiled as compiled
@@ -254,14 +254,12 @@ class ExpFamily(Pytree):
             jnp.asarray(cls.__dataclass_fields__["eta"].default, m.dtype), m.shape
         )
 
-        def gradient(eta: Array) -> Array:
+        def likelihood(eta: Array) -> Array:
             member = astype(cls._from_natural(eta.reshape(m.shape), **fixed), m.dtype)
-            valid = member._is_valid() & jnp.isfinite(member._log_normalizer())
-            return poison(member._mean_parameters().ravel(), valid)
+            return poison(jnp.sum(eta * m.ravel()) - member._log_normalizer(), member._is_valid())
 
-        return cls._from_natural(
-            invert_gradient(gradient, m.ravel(), start.ravel()).reshape(m.shape), **fixed
-        )
+        eta = peak(likelihood, start.ravel())[0]
+        return cls._from_natural(eta.reshape(m.shape), **fixed)
 
     @classmethod
     def _estimate(cls, x: Any, weights: Array, **fixed: Any) -> Self:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import NON_NEGATIVE, POSITIVE, poison
-from gaussjax._iteration import by_rejection, implicit
+from gaussjax._newton import implicit
 from gaussjax._pytree import field
 from gaussjax._special import (
     deviance,
@@ -22,6 +22,7 @@ from gaussjax._special import (
     trigamma_remainder,
 )
 from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.rejection import by_rejection
 from gaussjax.distributions.samples import average, centre
 
 

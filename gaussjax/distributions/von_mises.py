@@ -12,11 +12,12 @@ from jax.scipy.special import i0e, i1e
 
 from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, poison
 from gaussjax._conditioning import LOG_TWO_PI, hide
-from gaussjax._iteration import by_rejection, implicit
 from gaussjax._linalg import dot
+from gaussjax._newton import implicit
 from gaussjax._pytree import field
 from gaussjax._special import polynomial
 from gaussjax.distributions.family import ExpFamily
+from gaussjax.distributions.rejection import by_rejection
 from gaussjax.distributions.samples import average
 
 _SERIES_FROM = 25

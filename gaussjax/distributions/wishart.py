@@ -9,8 +9,8 @@ from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import POSITIVE, REAL, ArrayLike, Domain, check_domain
-from gaussjax._iteration import converge, implicit
 from gaussjax._linalg import Cholesky, diagonal, total
+from gaussjax._newton import converge, implicit
 from gaussjax._pytree import field, in_domain
 from gaussjax._special import (
     deviance,

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from gaussjax._checks import float_type
 from gaussjax._model import Model, Starts
-from gaussjax._pytree import astype, named_leaves
+from gaussjax._pytree import Skeleton, astype, named_leaves
 from gaussjax._sharding import summarising
 from gaussjax.fitting.descent import Bounds
 from gaussjax.fitting.parameters import Selection, covers
@@ -43,20 +43,15 @@ class Problem:
     summary: Any
     selection: Selection
 
-    def tree_flatten(self) -> tuple[list[Any], Any]:
-        leaves, structure = jax.tree.flatten(
-            (self.model, self.data, self.keywords, self.priors, self.summary)
-        )
-        is_array = [isinstance(x, Array | np.ndarray | np.generic | float) for x in leaves]
-        constants = tuple(None if a else x for x, a in zip(leaves, is_array, strict=True))
-        arrays = [x if a else None for x, a in zip(leaves, is_array, strict=True)]
-        return arrays, (structure, constants, self.selection)
+    def tree_flatten(self) -> tuple[Any, Any]:
+        parts = self.model, self.data, self.keywords, self.priors, self.summary
+        skeleton, arrays = Skeleton.split(parts)
+        return arrays, (skeleton, self.selection)
 
     @classmethod
     def tree_unflatten(cls, static: Any, arrays: Any) -> "Problem":
-        structure, constants, selection = static
-        leaves = [c if a is None else a for a, c in zip(arrays, constants, strict=True)]
-        return cls(*structure.unflatten(leaves), selection)  # type: ignore[call-arg]
+        skeleton, selection = static
+        return cls(*skeleton.filled(arrays), selection)  # type: ignore[call-arg]
 
     def typed_model(self) -> Any:
         """The model in the precision of the data."""

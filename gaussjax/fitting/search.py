@@ -36,6 +36,7 @@ class Search:
         self.problem, self.frame, self.limit, self.progress = problem, frame, limit, progress
         self.traced = is_traced(frame.origin)
         self.guide = problem.model if isinstance(problem.model, Model) else Model()
+        self.tolerance = self.guide._tolerance(problem.selection.flags(problem.model))
 
     def run(self, starts: Array) -> tuple[Descent, Array]:
         """The best descent, and the loss that each start reached."""
@@ -72,7 +73,7 @@ class Search:
         self, problem: Problem, state: Descent, rough: bool = False, pause: int | None = None
     ) -> Descent:
         bounds = _bounds(self.frame.bounds, state.point, _TRIAL_REACH if rough else np.inf)
-        tolerance = self.guide._tolerance() * (100 if rough else 1)
+        tolerance = self.tolerance * (100 if rough else 1)
 
         def step(state: Descent) -> Descent:
             if not self.traced:

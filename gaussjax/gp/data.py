@@ -16,16 +16,12 @@ from gaussjax._checks import (
     as_numbers,
     cast,
     check_domain,
-    check_narrowing,
     check_not_missing,
     float_type,
     is_traced,
-    narrows,
+    narrow_targets,
     per_point,
-    spread,
 )
-from gaussjax._conditioning import Mask
-from gaussjax._linalg import row_at
 from gaussjax.kernels.base import Kernel, as_points, narrow_points
 
 TrainingData = tuple[Data, Data, Data | None, Data | None]
@@ -49,11 +45,8 @@ def as_training_data(
     if y_variance is not None:
         variances = cast(as_numbers("y_variance", y_variance), dtype)
         variances = per_point("y_variance", variances, points, allow_scalar=True)
-    if narrows(targets, dtype) and not is_traced(mask):
-        seen = targets if mask is None else np.where(mask, targets, np.nan)
-        check_narrowing("y", seen, spread(seen, -1))
-    points = narrow_points("X", points, dtype, kernel, mask, beside)
-    return points, cast(targets, dtype), mask, variances
+    targets = narrow_targets("y", targets, dtype, mask, -1)
+    return narrow_points("X", points, dtype, kernel, mask, beside), targets, mask, variances
 
 
 def check_values(X: Data, y: Data, observed: Data | None, y_variance: Data | None = None) -> None:
@@ -65,14 +58,6 @@ def check_values(X: Data, y: Data, observed: Data | None, y_variance: Data | Non
     check_not_missing("y", y, observed)
     if y_variance is not None:
         check_domain("y_variance", y_variance, NON_NEGATIVE, observed)
-
-
-def hide_points(X: Array, observed: Mask) -> Array:
-    """Replace unobserved rows by an observed one, where any kernel or mean is defined."""
-    if observed is None or len(X) == 0:
-        return X
-    stand_in = jnp.where(observed.any(), row_at(lax.stop_gradient(X), jnp.argmax(observed)), 1)
-    return jnp.where(observed[:, None], X, stand_in)
 
 
 def written(old: Array, new: Array, start: Any, size: int, rank: int = 1) -> Array:

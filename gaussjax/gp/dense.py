@@ -8,7 +8,7 @@ from jax import Array
 from gaussjax._batching import lifted
 from gaussjax._checks import poison
 from gaussjax._conditioning import Observation
-from gaussjax._flat import FlatPrior
+from gaussjax._flat import Trend
 from gaussjax._linalg import all_finite, dot, inner, map_rows, tuned_for_batches
 from gaussjax._pytree import field
 from gaussjax._special import non_negative
@@ -26,7 +26,7 @@ class DensePosterior(FunctionPosterior):
     weights: Array = field(rank=1)
     _observation: Observation = field()
 
-    def _trend(self) -> tuple[FlatPrior, Array] | None:
+    def _trend(self) -> tuple[Trend, Array] | None:
         """The flat prior of the mean, if it has one, and the estimated coefficients."""
         return None
 

@@ -7,12 +7,11 @@ from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, flagged
-from gaussjax._conditioning import Mask, Observation, density_terms, log_density
+from gaussjax._conditioning import Mask, Observation, density_terms, hide_points, log_density
 from gaussjax._flat import restricted_density_terms
 from gaussjax._linalg import tuned_for_batches
 from gaussjax._pytree import astype, field
 from gaussjax.gp.base import Mean, check_dense_fits
-from gaussjax.gp.data import hide_points
 from gaussjax.gp.posterior import GPPosterior
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.trend import LinearTrend

@@ -7,13 +7,12 @@ import numpy as np
 from jax import Array, lax
 
 from gaussjax._checks import REAL, ArrayLike, check_domain, explained, flagged, float_type, poison
-from gaussjax._conditioning import Mask, Observation, hide
+from gaussjax._conditioning import Mask, Observation, hide, hide_points
 from gaussjax._linalg import Root, all_finite, from_upper, matmul, symmetrised, take
 from gaussjax._newton import with_value
 from gaussjax._pytree import Pytree, astype, check_parameters, in_domain
 from gaussjax._sharding import summarising
 from gaussjax.gp.base import check_kernel
-from gaussjax.gp.data import hide_points
 from gaussjax.kernels.base import Kernel, as_points, narrow_points
 
 # The choice is among this many rows or more, spread evenly through the data.

@@ -9,12 +9,12 @@ from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import REAL, ArrayLike, flagged, poison
+from gaussjax._conditioning import hide_points
 from gaussjax._linalg import all_finite, assemble, few_at_a_time, with_diagonal
 from gaussjax._model import Starts
 from gaussjax._pytree import astype, field, in_domain, static
 from gaussjax.distributions.bernoulli import Bernoulli
 from gaussjax.gp.base import Process, check_dense_fits
-from gaussjax.gp.data import hide_points
 from gaussjax.gp.laplace_model import LaplaceModel
 from gaussjax.gp.latent_posterior import ClassFactors, LatentPosterior, MulticlassPosterior
 from gaussjax.gp.mode import LatentProblem, curvature_at, find_mode, log_joint

@@ -10,14 +10,14 @@ from jax import Array, lax
 
 from gaussjax._batching import lifted
 from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, explained, flagged, poison
-from gaussjax._conditioning import Mask, count_observed, hide, log_density
+from gaussjax._conditioning import Mask, count_observed, hide, hide_points, log_density
 from gaussjax._linalg import all_finite, any_member, lanes, map_rows, symmetrised, take
 from gaussjax._pytree import astype, field
 from gaussjax._special import non_negative
 from gaussjax.covariances import Covariance, Full
 from gaussjax.distributions.normal import Normal
 from gaussjax.gp.base import check_joint_fits
-from gaussjax.gp.data import as_training_data, check_values, hide_points, joined, written
+from gaussjax.gp.data import as_training_data, check_values, joined, written
 from gaussjax.gp.paths import FunctionPosterior
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.starts import subsample
@@ -68,36 +68,33 @@ class MarkovGP(Regression):
         return self._run(_condition, X, y, observed, y_variance)
 
     def _sorted(self, X: Array, y: Array, observed: Mask, y_variance: Array | None) -> Any:
-        """The order of time; and in it the times, residuals, mask and noise variances."""
+        """The order of time; and in it the times, and what the filter takes."""
         if X.shape[1] != 1 or len(X) == 0:
             raise ValueError(f"X must hold one input at one point or more, got shape {X.shape}.")
-        noise = self._noise_at(X, observed, y_variance)
-        # Without known variances, one number serves all points, and carries any NaN.
-        common = None if y_variance is not None else poison(self.noise_variance, all_finite(noise))
-        data: Any = (
-            X[:, 0],
-            self._residual(X, y, observed),
-            observed,
-            noise if common is None else None,
-        )
-        order = lax.cond(
-            any_member(jnp.any(X[1:] < X[:-1])),
-            lambda: jnp.argsort(X[:, 0]).astype(jnp.int32),
-            lambda: jnp.arange(len(X), dtype=jnp.int32),
-        )
-        *data, noise = jax.tree.map(lambda values: take(values, order), data)
-        return order, (*data, noise if common is None else common)
 
-    def _series(
-        self, times: Array, y: Array, observed: Mask, noise: Array
-    ) -> tuple[Series, Initial]:
-        common, own = (None, noise) if noise.ndim else (noise, None)
-        inputs = jnp.diff(times, append=times[-1:]), y, observed, own
-        series = Series(_step, (self.kernel, common), inputs)
+        def in_order(order: Array | None) -> Any:
+            noise = None if y_variance is None else self._noise_at(X, observed, y_variance)
+            data = X[:, 0], self._residual(X, y, observed), observed, noise
+            times, *rest = data if order is None else jax.tree.map(lambda a: take(a, order), data)
+            gaps = jnp.pad(times[1:] - times[:-1], (0, 1))
+            return (
+                jnp.arange(len(X), dtype=jnp.int32) if order is None else order,
+                times,
+                gaps,
+                *rest,
+            )
+
+        order, times, *inputs = lax.cond(
+            any_member(jnp.any(X[1:] < X[:-1])),
+            lambda: in_order(jnp.argsort(X[:, 0]).astype(jnp.int32)),
+            lambda: in_order(None),
+        )
+        # Without known variances, one number serves all points, and carries any NaN.
+        common = poison(self._noise_at(X[:1], None, None)[0], all_finite(X[:, 0]))
         # The prior is no vaguer than the filter after a long gap, so all of it goes in at once.
-        stationary = dynamics(self.kernel, times[:1] * 0).stationary
-        zero = jnp.zeros_like(stationary[:, :1])
-        return series, Initial(zero, stationary, stationary)
+        stationary = dynamics(self.kernel, jnp.zeros(1, X.dtype)).stationary
+        initial = Initial(jnp.zeros_like(stationary[:, :1]), stationary, stationary)
+        return order, times, Series(_step, (self.kernel, common), tuple(inputs)), initial
 
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
         return subsample(*data, size=20_000)
@@ -206,9 +203,9 @@ def _conditioned(
         return state.mean, state.covariance, earlier.score, earlier.precision
 
     X = hide_points(X, observed)
-    data = gp._sorted(X, y, observed, y_variance)[1]
-    states = smoothed_from_moderate(*gp._series(*data), read)
-    return MarkovPosterior(gp, X, (y, observed, y_variance), data[0], states)
+    _, times, series, initial = gp._sorted(X, y, observed, y_variance)
+    states = smoothed_from_moderate(series, initial, read)
+    return MarkovPosterior(gp, X, (y, observed, y_variance), times, states)
 
 
 @flagged
@@ -217,9 +214,7 @@ def _log_marginal_likelihood(
 ) -> Array:
     @lifted(X=2, y=1, observed=1, y_variance=1)
     def evidence(gp: MarkovGP, X: Array, y: Array, observed: Mask, y_variance: Any) -> Array:
-        terms = density_terms(
-            *gp._series(*gp._sorted(hide_points(X, observed), y, observed, y_variance)[1])
-        )
+        terms = density_terms(*gp._sorted(hide_points(X, observed), y, observed, y_variance)[2:])
         return log_density(*terms, count_observed(len(y), observed))
 
     return evidence(astype(gp, X.dtype), X, y, observed, y_variance)
@@ -255,8 +250,8 @@ def _leave_one_out(posterior: MarkovPosterior) -> Normal:
         return weight, (1 + later_share) * unit**2
 
     gp, (y, observed, _) = posterior.prior, posterior._targets
-    order, data = gp._sorted(posterior.X, *posterior._targets)
-    in_time = smoothed_from_moderate(*gp._series(*data), read)
+    order, _, series, initial = gp._sorted(posterior.X, *posterior._targets)
+    in_time = smoothed_from_moderate(series, initial, read)
     weights, precisions = (jnp.zeros_like(x).at[order].set(x) for x in in_time)
     precisions = hide(precisions, observed, 1)
     return Normal(hide(y, observed) - weights / precisions, 1 / precisions)

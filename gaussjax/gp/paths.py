@@ -3,11 +3,10 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gaussjax._batching import lifted
+from gaussjax._batching import as_key, lifted, member_seeds
 from gaussjax._checks import ArrayLike, flagged
 from gaussjax._linalg import inner, map_rows
 from gaussjax._pytree import Pytree, field, static
@@ -32,9 +31,7 @@ class SampledFunction(Pytree):
         return at_points(_evaluate, self, "X_new", points)
 
     def _prior_draw(self, X: Array) -> Array:
-        key, weight_key = jax.random.split(
-            jax.random.wrap_key_data(self._seed, impl="threefry2x32")
-        )
+        key, weight_key = jax.random.split(as_key(self._seed))
         origin = lax.stop_gradient(self._posterior.X[:1].sum(0))
         features = self._posterior.prior.kernel._features(key, self.features, origin)
         weights = jax.random.normal(weight_key, (self.features,), X.dtype) / self.features**0.5
@@ -70,7 +67,7 @@ class FunctionPosterior(Posterior):
 @functools.partial(jax.jit, static_argnums=2)
 def _sample_function(posterior: FunctionPosterior, key: Array, features: int) -> SampledFunction:
     path_key, noise_key = jax.random.split(key)
-    seeds = jax.random.bits(path_key, (*posterior.batch_shape, 2), jnp.uint32)
+    seeds = member_seeds(path_key, posterior.batch_shape)
     values = lifted(X=2)(SampledFunction._prior_draw)(
         SampledFunction(posterior, seeds, features), posterior.X
     )

@@ -10,11 +10,11 @@ from jax import Array, lax
 
 from gaussjax._batching import lifted
 from gaussjax._checks import ArrayLike, explained, flagged, is_traced, poison
-from gaussjax._conditioning import Mask, Observation, hide
-from gaussjax._flat import FlatPrior, left_out_precisions, regress
+from gaussjax._conditioning import Mask, Observation, hide, hide_points
+from gaussjax._flat import Trend, left_out_precisions, regress
 from gaussjax._pytree import field
 from gaussjax.distributions.normal import Normal
-from gaussjax.gp.data import as_training_data, check_values, hide_points, joined, written
+from gaussjax.gp.data import as_training_data, check_values, joined, written
 from gaussjax.gp.dense import DensePosterior
 from gaussjax.gp.regression import Regression
 from gaussjax.gp.trend import LinearTrend
@@ -30,7 +30,7 @@ class GPPosterior(DensePosterior):
 
     _y: Array = field(rank=1)
     _y_variance: Array | None = field(rank=1, default=None)
-    _flat: FlatPrior | None = field(default=None)
+    _flat: Trend | None = field(default=None)
     _coefficients: Array | None = field(rank=1, default=None)
     _filled: Array | None = field(rank=0, default=None)
 
@@ -99,7 +99,7 @@ class GPPosterior(DensePosterior):
         )
         return self._of(self.prior, self.X, y, self._y_variance, self._observation, None)
 
-    def _trend(self) -> tuple[FlatPrior, Array] | None:
+    def _trend(self) -> tuple[Trend, Array] | None:
         return None if self._flat is None else (self._flat, self._coefficients)  # type: ignore[return-value]
 
     @classmethod
@@ -115,8 +115,8 @@ class GPPosterior(DensePosterior):
         """The posterior from a factorised covariance, for the whole batch."""
 
         @lifted(X=2)
-        def flat_prior(trend: LinearTrend, X: Array, observation: Observation) -> FlatPrior:
-            return FlatPrior.of(observation.laid_out(False), trend._design(X, X))
+        def flat_prior(trend: LinearTrend, X: Array, observation: Observation) -> Trend:
+            return Trend.of(observation.laid_out(False), trend._design(X, X))
 
         @lifted(X=2, y=1)
         def weigh(gp: Regression, X: Array, y: Array, observation: Observation, flat: Any) -> Any:

@@ -21,6 +21,7 @@ from gaussjax._linalg import (
     inner,
     map_rows,
     matmul,
+    rounding_level,
     sum_rows,
     symmetrised,
 )
@@ -133,9 +134,10 @@ class SparseGP(Regression):
             return (), 1.0
         return subsample(*data, size=max(1000, 4 * len(self._typical_points())))
 
-    def _tolerance(self) -> float:
-        # Moving the inducing points gains a little for a very long time.
-        return 1e-2
+    def _tolerance(self, free: Self) -> float:
+        # Moving many inducing points gains a little for a very long time.
+        many = free.inducing_points and self._typical_points().size > 20
+        return 1e-2 if many else super()._tolerance(free)
 
 
 @jax.jit
@@ -185,8 +187,15 @@ class Sums(NamedTuple):
 
         return sum_rows(add, (X, y, y_variance), observed, len(basis.points), (gp, basis))
 
+    def factors(self, basis: Basis) -> tuple[Cholesky, Cholesky]:
+        """Those of the weights' precision, before and after these rows."""
+        # What a masked inducing point would explain is lost, and must lie below the noise.
+        lost = rounding_level(len(self.outer), self.outer.dtype) * jnp.trace(self.outer)
+        outer = poison(self.outer, jnp.all(basis.observation.observed) | (lost <= self.rows))  # type: ignore[arg-type]
+        return Cholesky.of_dense(basis.covariance), Cholesky.of_dense(basis.covariance + outer)
+
     def bound(self, basis: Basis) -> Array:
-        prior, posterior = (Cholesky.of_dense(basis.covariance + a) for a in (0, self.outer))
+        prior, posterior = self.factors(basis)
         explained = posterior.quadratic(self.pull) + jnp.sum(prior.inverse() * self.outer)
         log_det = self.log_det + posterior.log_det() - prior.log_det()
         return log_density(log_det, self.squares - explained, self.rows)
@@ -199,7 +208,7 @@ class SparsePosterior(FunctionPosterior):
     _basis: Basis
     _sums: Sums
     _weights: Array
-    _reduction: Array
+    _spread: Array
 
     @property
     def X(self) -> Array:  # type: ignore[override]
@@ -228,28 +237,34 @@ class SparsePosterior(FunctionPosterior):
 
     @classmethod
     def _of(cls, gp: SparseGP, basis: Basis, sums: Sums) -> Self:
-        prior, posterior = (Cholesky.of_dense(basis.covariance + a) for a in (0, sums.outer))
-        return cls(
-            gp, basis, sums, posterior.solve(sums.pull), prior.inverse() - posterior.inverse()
+        prior, posterior = sums.factors(basis)
+        # The prior's inverse is the identity, and is here for its derivatives.
+        spread = posterior.inverse() - (
+            prior.inverse() - jnp.eye(prior.size, dtype=sums.rows.dtype)
         )
+        return cls(gp, basis, sums, posterior.solve(sums.pull), spread)
 
     def _less(self, values: Array, noise: Array) -> Self:
-        @lifted(outer=2, values=1, noise=1)
-        def change(basis: Basis, outer: Array, values: Array, noise: Array) -> Array:
-            spread = Cholesky.of_dense(basis.covariance + outer).unwhiten(noise)
-            pinned = Cholesky.of_dense(basis.covariance).solve(basis.observation.whiten(values))
-            return spread - pinned
+        @lifted(values=1, noise=1)
+        def change(self: SparsePosterior, values: Array, noise: Array) -> Array:
+            prior, posterior = self._sums.factors(self._basis)
+            return posterior.unwhiten(noise) - prior.solve(self._basis.observation.whiten(values))
 
-        return self.replace(
-            _weights=self._weights + change(self._basis, self._sums.outer, values, noise)
-        )
+        return self.replace(_weights=self._weights + change(self, values, noise))
+
+    def _unexplained(self, X: Array, features: Array) -> Array:
+        """The prior variance that the inducing points leave, which is zero at rounding level."""
+        variances = self.prior.kernel._variances(X)
+        left = variances - dot(features, features)
+        negligible = left < rounding_level(len(self.X), X.dtype) * variances
+        return left - jax.lax.stop_gradient(hide(left, negligible))
 
     def _moments(self, X_new: Array) -> tuple[Array, Array]:
         def at(X_new: Array, self: SparsePosterior) -> tuple[Array, Array]:
             features = self._basis.features(self.prior.kernel, X_new)
             mean = self.prior._mean_at(X_new) + inner(self._weights, features)
-            reduction = dot(inner(features, self._reduction), features)
-            variance = non_negative(self.prior.kernel._variances(X_new) - reduction)
+            unexplained = self._unexplained(X_new, features)
+            variance = unexplained + non_negative(dot(inner(features, self._spread), features))
             return poison((mean, variance), all_finite(X_new))
 
         return map_rows(at, X_new, len(self.X), self)
@@ -259,10 +274,9 @@ class SparsePosterior(FunctionPosterior):
         def covariance(self: SparsePosterior, X_new: Array) -> Full:
             kernel = self.prior.kernel
             features = self._basis.features(kernel, X_new)
-            reduction = symmetrised(inner(inner(features, self._reduction), features))
-            return Full._derived(
-                kernel._gram(X_new, X_new) - reduction, 16 * kernel._variances(X_new)
-            )
+            left = kernel._gram(X_new, X_new) - inner(features, features)
+            matrix = symmetrised(left + inner(inner(features, self._spread), features))
+            return Full._derived(matrix, 16 * kernel._variances(X_new))
 
         check_joint_fits(self.batch_shape, X_new)
         return covariance(self, X_new)

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gaussjax._conditioning import Mask, hide
+from gaussjax._conditioning import Mask, hide, hide_points
 from gaussjax.distributions.samples import average, centre
 from gaussjax.gp.base import Process
-from gaussjax.gp.data import hide_points
 from gaussjax.gp.trend import LinearTrend
 from gaussjax.kernels.guess import Guess
 

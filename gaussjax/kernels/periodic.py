@@ -1,12 +1,14 @@
 """The periodic kernel."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import POSITIVE
+from gaussjax._linalg import squared_distances
+from gaussjax._newton import with_value
 from gaussjax._pytree import field
 from gaussjax.kernels.base import Features
 from gaussjax.kernels.guess import Guess
@@ -25,28 +27,40 @@ class Periodic(Stationary):
     period: Array = field(POSITIVE, max_rank=1, default=1.0)
 
     def evaluate(self, x: Array, z: Array) -> Array:
-        self._check_per_input("lengthscale", len(x))
-        self._check_per_input("period", len(x))
-        lengthscale, period = (
-            jnp.broadcast_to(a, x.shape) for a in (self.lengthscale, self.period)
-        )
-        # Input by input, so that a Gram matrix makes no n × m × d array.
-        exponent = sum(
-            (_phase(x[k], z[k], period[k])[0] / lengthscale[k]) ** 2 for k in range(len(x))
-        )
-        return self.variance * jnp.exp(-2 * exponent)
+        return self._between(x[None], z[None])[0, 0]
+
+    def _gram(self, X: Array, Z: Array) -> Array:
+        return self._between(self._select(X), self._select(Z))
+
+    def _between(self, X: Array, Z: Array) -> Array:
+        """The RBF kernel of the points' places on circles, which takes only n + m slow sines."""
+        origin = jnp.nan_to_num(lax.stop_gradient(Z[:1]).sum(0), posinf=0, neginf=0)
+        xs, zs = lax.optimization_barrier([self._on_circles(points, origin) for points in (X, Z)])
+        return self.variance * jnp.exp(-squared_distances(xs, zs, self._place_lengthscale(X)) / 2)
+
+    def _variances(self, X: Array) -> Array:
+        return jnp.broadcast_to(self.variance, len(X))
+
+    def _place_lengthscale(self, X: Array) -> Array:
+        self._check_per_input("lengthscale", X.shape[1])
+        return jnp.tile(self.lengthscale, 2) if self.lengthscale.ndim else self.lengthscale
+
+    def _on_circles(self, X: Array, origin: Array) -> Array:
+        # Far from zero, the exact remainder keeps the value's digits and the origin the slope's.
+        self._check_per_input("period", X.shape[1])
+        turns = lax.stop_gradient(jnp.fmod(X, self.period) / self.period)
+        angles = 2 * jnp.pi * with_value(turns, (X - origin) / self.period)
+        return jnp.hstack([jnp.cos(angles), jnp.sin(angles)])
 
     def _length_parameters(self) -> list[Array]:
         # The lengthscale is in radians, not in the inputs' units.
         return [self.period]
 
     def _features(self, key: Array, count: int, origin: Array) -> Features:
-        # It is the RBF kernel of the points' places on a circle.
         centre = self._select(origin[None])
 
         def on_circle(X: Array) -> Array:
-            angles = 2 * jnp.pi * (self._select(X) - centre) / self.period
-            return jnp.hstack([f(angles) / self.lengthscale for f in (jnp.cos, jnp.sin)])
+            return self._on_circles(self._select(X), centre) / self._place_lengthscale(centre)
 
         keys = jax.random.split(key)
         frequencies = jax.random.normal(keys[0], (count, 2 * centre.size), origin.dtype)
@@ -61,22 +75,3 @@ class Periodic(Stationary):
 
     def _has_rival_scales(self) -> bool:
         return True
-
-
-@jax.custom_jvp
-def _phase(x: Array, z: Array, period: Array) -> tuple[Array, Array]:
-    """The sine and cosine of π (x - z) / period.
-
-    The angle-difference formulas need n + m slow sines for a Gram matrix instead of n · m,
-    and the exact remainder keeps the digits of inputs far from zero.
-    """
-    a, b = (jnp.pi * lax.rem(point, 2 * period) / period for point in (x, z))
-    sin_a, cos_a, sin_b, cos_b = jnp.sin(a), jnp.cos(a), jnp.sin(b), jnp.cos(b)
-    return sin_a * cos_b - cos_a * sin_b, cos_a * cos_b + sin_a * sin_b
-
-
-@_phase.defjvp
-def _phase_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    sin, cos = _phase(*primals)
-    _, d_angle = jax.jvp(lambda x, z, period: jnp.pi * (x - z) / period, primals, tangents)
-    return (sin, cos), (cos * d_angle, -sin * d_angle)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import (
@@ -20,7 +20,7 @@ from gaussjax._checks import (
     per_point,
     poison,
 )
-from gaussjax._conditioning import Mask, hide
+from gaussjax._conditioning import Mask, hide, hide_points
 from gaussjax._linalg import map_rows
 from gaussjax.likelihoods.links import Link
 
@@ -68,13 +68,7 @@ class Targets(NamedTuple):
 
     def hidden(self) -> "Targets":
         """With an observed point's values in place of the others, so that all can be evaluated."""
-        if self.observed is None or len(self.y) == 0:
-            return self
-        first, some = jnp.argmax(self.observed), self.observed.any()
-        y, sizes = jax.tree.map(
-            lambda a: hide(a, self.observed, jnp.where(some, lax.stop_gradient(a)[first], 1)),
-            (self.y, self.sizes),
-        )
+        y, sizes = jax.tree.map(lambda a: hide_points(a, self.observed), (self.y, self.sizes))
         return Targets(y, self.observed, sizes)
 
     def are_valid(self, link: Link) -> Array:
@@ -86,11 +80,8 @@ class Targets(NamedTuple):
     def each(self, method: Callable[..., Array], f: Array) -> Array:
         """A method of the link at every point; zero where unobserved."""
         with jax.default_matmul_precision("highest"):
-            if self.observed is not None and len(self.y):
-                f = hide(
-                    f, self.observed, lax.stop_gradient(f)[..., jnp.argmax(self.observed), None]
-                )
-            values = jax.vmap(method, (-1, 0, 0), -1)(f, self.y, self.sizes)
+            points = hide_points(f.T, self.observed)
+            values = jax.vmap(method, out_axes=-1)(points, self.y, self.sizes)
         return hide(values, self.observed)
 
 

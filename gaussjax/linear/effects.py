@@ -38,6 +38,8 @@ def as_codes(name: str, groups: ArrayLike) -> Any:
         raise ValueError(
             f"{name} must be integer codes (n,), got {codes.dtype}{codes.shape}. {remedy}"
         )
+    if isinstance(codes, Array) and codes.dtype == jnp.int32:
+        return codes
     if is_traced(codes):
         return codes.astype(jnp.int32)
     with jax.ensure_compile_time_eval():

@@ -1,7 +1,7 @@
 """Bayesian logistic and Poisson regression, by Laplace's approximation (PRML 4.5)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import REAL, ArrayLike, check_domain, explained, flagged, poison
-from gaussjax._conditioning import hide
+from gaussjax._conditioning import hide, hide_points
 from gaussjax._linalg import (
     Cholesky,
     all_finite,
@@ -20,15 +20,18 @@ from gaussjax._linalg import (
     sum_rows,
     symmetrised,
 )
+from gaussjax._model import Starts
 from gaussjax._newton import ascend, implicit_mode
 from gaussjax._pytree import Pytree, astype, in_domain, static
 from gaussjax._special import non_negative
 from gaussjax.covariances import Full
-from gaussjax.covariances.operations import square_root
+from gaussjax.covariances.operations import square_root, with_variances
 from gaussjax.distributions.bernoulli import Bernoulli
 from gaussjax.distributions.mvn import MVN
 from gaussjax.distributions.normal import Normal
+from gaussjax.distributions.samples import average
 from gaussjax.gp.laplace_model import LaplaceModel
+from gaussjax.gp.starts import pooled
 from gaussjax.kernels.base import as_points, narrow_points
 from gaussjax.likelihoods.links import Link, link_of
 from gaussjax.likelihoods.targets import (
@@ -100,6 +103,25 @@ class BayesianGLM(LaplaceModel):
                 f"got shape {data[0].shape}."
             )
         return data
+
+    def _starts(self, free: Self, *data: Any) -> Starts:
+        """Priors under which each column moves the latent value by about the data's own spread."""
+
+        @lifted(X=2, targets=TARGET_RANKS)
+        def rough(X: Array, targets: Targets) -> Array:
+            latent = inner(self.prior.mean, hide_points(X, targets.observed))
+            return targets.hidden().each(self._link.rough_latent, latent)
+
+        X, _, observed, *_ = data
+        X, latent, weights = pooled(X, rough(X, Targets.of(*data[1:])), observed)
+        squares = [average(a**2, weights) for a in (latent, X)]
+        variances = jnp.divide(*(jnp.where(a > 0, a, 1) for a in squares))
+        priors = (
+            self.prior.replace(structure=with_variances(self.prior.structure, share * variances))
+            for share in (1, 0.01)
+        )
+        models = [self.replace(prior=prior) for prior in priors]
+        return Starts(models, {"prior.mean": jnp.sqrt(variances)})
 
 
 class GLMPosterior(Pytree):

@@ -14,25 +14,18 @@ from gaussjax._checks import (
     ArrayLike,
     as_floats,
     as_numbers,
-    cast,
     check_domain,
-    check_narrowing,
     explained,
     flagged,
-    float_type,
-    narrows,
-    per_point,
     poison,
-    spread,
 )
+from gaussjax._flat import WhitenedDesign
 from gaussjax._linalg import (
-    LeastSquares,
     all_finite,
     dot,
     inner,
     negative_tolerance,
     null_space,
-    solve,
     symmetrised,
 )
 from gaussjax._pytree import Pytree, check_parameters, field
@@ -41,21 +34,16 @@ from gaussjax.covariances import Covariance, Full, Isotropic, Semidefinite
 from gaussjax.covariances.full import as_covariance
 from gaussjax.distributions.mvn import MVN, check_vectors
 from gaussjax.distributions.normal import Normal
-from gaussjax.kernels.base import as_points, narrow_points
+from gaussjax.gp.data import as_training_data
 
 
 class _Design(Pytree):
-    """The whitened X, in `units`, as Q R. Rows along its `null` space give it full rank."""
+    """The whitened X, in `units`. Rows along its `null` space give it full rank."""
 
     covariance: Covariance
     units: Array
     null: Array
-    basis: Array
-    upper: Array
-
-    def spread_of(self, k: Array) -> Array:
-        """R⁻ᵀk: estimable functions have the inner products of these rows as their covariance."""
-        return solve(self.upper, k / self.units)
+    flat: WhitenedDesign
 
     def can_estimate(self, k: Array) -> Array:
         k = k / self.units
@@ -130,10 +118,8 @@ def gls(X: ArrayLike, y: ArrayLike, covariance: Any, estimate_scale: bool = Fals
     >>> print(fit.coefficients.mean)
     [1. 2.]
     """
-    dtype, points = float_type(X, y), as_points("X", X)
-    targets, size = per_point("y", as_numbers("y", y), points), points.shape[-2]
-    if narrows(targets, dtype):
-        check_narrowing("y", targets, spread(targets, -1))
+    points, targets, *_ = as_training_data(None, X, y, None, None)
+    dtype, size = points.dtype, points.shape[-2]
     if not isinstance(covariance, Covariance) and as_numbers("covariance", covariance).ndim == 0:
         covariance = Isotropic(covariance, size)
     structure = as_covariance(covariance, dtype)
@@ -151,8 +137,7 @@ def gls(X: ArrayLike, y: ArrayLike, covariance: Any, estimate_scale: bool = Fals
         "The covariance is singular at rounding level (add noise to its diagonal), or no degree of "
         "freedom is left to estimate its scale (n must exceed the rank of X)."
     )
-    data = narrow_points("X", points, dtype, None), cast(targets, dtype)
-    return explained(_gls(structure, *data, bool(estimate_scale)), check_inputs, reason)
+    return explained(_gls(structure, points, targets, bool(estimate_scale)), check_inputs, reason)
 
 
 @lifted(X=2)
@@ -161,11 +146,11 @@ def _factorise(covariance: Covariance, X: Array) -> tuple[_Design, Array, Array]
     largest = lax.stop_gradient(abs(whitened).max(1, initial=0))
     units = jnp.exp2(jnp.round(jnp.log2(jnp.where(largest > 0, largest, 1))))
     null, rank = null_space(whitened / units[:, None])
-    basis, upper = LeastSquares.of(jnp.hstack([whitened / units[:, None], null.T]))
-    design = _Design(covariance, units, null, basis[:, : whitened.shape[1]], upper)
-    added = basis[:, whitened.shape[1] :]
-    estimable = jnp.eye(len(upper), dtype=upper.dtype) - inner(added, added)
-    rows = solve(upper, estimable, transposed=True).T / units[:, None]
+    flat = WhitenedDesign.of(jnp.hstack([whitened / units[:, None], null.T]))
+    basis, added = jnp.split(flat.basis, [whitened.shape[1]], 1)
+    design = _Design(covariance, units, null, WhitenedDesign(flat.information, basis))
+    estimable = jnp.eye(len(units), dtype=units.dtype) - inner(added, added)
+    rows = flat.coefficients(estimable).T / units[:, None]
     return design, rank, symmetrised(inner(rows, rows))
 
 
@@ -174,8 +159,8 @@ def _gls(covariance: Covariance, X: Array, y: Array, estimate_scale: bool) -> GL
     @lifted(y=1)
     def regress(design: _Design, y: Array) -> tuple[Array, Array]:
         whitened = design.covariance._whiten_overcomplete(poison(y, all_finite(y)))
-        squares = LeastSquares(design.basis, design.upper)
-        return squares.coefficients(whitened) / design.units, squares.remainder(whitened)
+        coefficients, residual = design.flat.regress(whitened)
+        return coefficients / design.units, residual
 
     design, rank, unscaled = _factorise(covariance, X)
     mean, residual = regress(design, y)
@@ -190,7 +175,7 @@ def _gls(covariance: Covariance, X: Array, y: Array, estimate_scale: bool) -> GL
 def _estimate(fit: GLSFit, k: Array) -> Normal:
     @lifted(k=1)
     def moments(fit: GLSFit, k: Array) -> tuple[Array, Array]:
-        row = fit._design.spread_of(k)
+        row = fit._design.flat.uncertainty(k / fit._design.units)
         return poison(
             (dot(k, fit.coefficients.mean), fit.scale * dot(row, row)), fit._design.can_estimate(k)
         )
@@ -204,7 +189,7 @@ def _predict(fit: GLSFit, k: Array, cross: Array, variance: Array) -> Normal:
     def moments(fit: GLSFit, k: Array, cross: Array, variance: Array) -> tuple[Array, Array]:
         design = fit._design
         whitened = design.covariance._whiten_overcomplete(cross)
-        unknown = design.spread_of(k) - inner(whitened, design.basis)
+        unknown = design.flat.uncertainty(k / design.units, design.flat.pull(whitened))
         left = variance - dot(whitened, whitened)
         valid = design.can_estimate(k) & (left >= -(negative_tolerance(k.dtype) ** 0.5) * variance)
         mean = dot(k, fit.coefficients.mean) + dot(whitened, fit._residual)

@@ -12,11 +12,11 @@ from jax import Array
 from gaussjax._batching import lifted
 from gaussjax._checks import POSITIVE, ArrayLike, flagged, is_traced
 from gaussjax._conditioning import Mask, log_density
+from gaussjax._flat import FlatPrior
 from gaussjax._linalg import (
     Cholesky,
     check_fits,
     inner,
-    matmul,
     symmetrised,
 )
 from gaussjax._model import Model, Starts
@@ -75,9 +75,24 @@ class MixedModel(Model):
             raise ValueError(
                 f"Every effect must have a code for each row, got {sorted(counts)} rows."
             )
-        layout, meetings = _plan(effects)  # type: ignore[arg-type]
-        self._set(effects=effects, reml=bool(self.reml), _layout=layout, _meetings=meetings)
+        if self._layout is None:
+            self._set(**_plan(effects))  # type: ignore[arg-type]
+        self._set(effects=effects, reml=bool(self.reml))
         super().__post_init__()
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy. The elimination is planned again only if the effects' groups change."""
+
+        def basis_of_plan(effects: Any) -> list[Any]:
+            return [
+                isinstance(e, RandomEffect)
+                and (id(e.groups), e.levels, e._width, e.relationship is None)
+                for e in jax.tree.leaves(effects, lambda e: isinstance(e, RandomEffect))
+            ]
+
+        if basis_of_plan(changes.get("effects", self.effects)) != basis_of_plan(self.effects):
+            changes["_layout"] = None
+        return super().replace(**changes)
 
     def log_marginal_likelihood(
         self, X: ArrayLike, y: ArrayLike, observed: ArrayLike = None
@@ -137,25 +152,25 @@ class MixedModel(Model):
         levels, log_scale, rows = summary
         roots = (effect._root(self.noise_variance) for effect in self.effects)
         log_det, gram = levels.terms(jax.scipy.linalg.block_diag(*roots))
-        fixed = Cholesky.of_dense(gram[:-1, :-1])
-        quadratic = gram[-1, -1] - fixed.quadratic(gram[-1, :-1])
-        return self._criterion(log_det, fixed, log_scale, quadratic, rows)
+        flat = FlatPrior(Cholesky.of_dense(gram[:-1, :-1]))
+        quadratic = gram[-1, -1] - flat.information.quadratic(gram[-1, :-1])
+        return self._criterion(log_det, flat, log_scale, quadratic, rows)
 
     def _criterion(
-        self, log_det: Array, fixed: Cholesky, log_scale: Array, quadratic: Array, rows: Any
+        self, log_det: Array, flat: FlatPrior, log_scale: Array, quadratic: Array, count: Any
     ) -> Array:
         """The evidence, from terms in units of the noise and for the design X P."""
-        count = rows - self.reml * fixed.size
+        if self.reml:
+            log_det, quadratic, count = flat.integrated(log_det - log_scale, quadratic, count)
         log_det += count * jnp.log(self.noise_variance)
-        log_det += fixed.log_det() - log_scale if self.reml else 0
         return log_density(log_det, quadratic / self.noise_variance, count)
 
-    def _tolerance(self) -> float:
+    def _tolerance(self, free: Self) -> float:
         # Variance components are read to many digits, and on small data those cost little.
-        return super()._tolerance() if self._is_large() else 1e-14
+        return super()._tolerance(free) if self._is_large() else 1e-14
 
 
-def _plan(effects: Sequence[RandomEffect]) -> tuple[Layout, Meetings | None]:
+def _plan(effects: Sequence[RandomEffect]) -> dict[str, Any]:
     def same_factor(a: RandomEffect, b: RandomEffect) -> bool:
         concrete = not (is_traced(a.groups) or is_traced(b.groups))
         alike = a.groups is b.groups or (
@@ -170,11 +185,12 @@ def _plan(effects: Sequence[RandomEffect]) -> tuple[Layout, Meetings | None]:
     if not (blocked and layout.dense) or any(
         is_traced(e.groups) or e.groups.ndim > 1 for e in effects
     ):
-        return layout, None
+        return {"_layout": layout, "_meetings": None}
     groups = [np.asarray(effect.groups) for effect in effects]
-    return layout, Meetings.listed(
+    meetings = Meetings.listed(
         groups[blocked[0]], levels[blocked[0]], layout.columns(groups), layout.size
     )
+    return {"_layout": layout, "_meetings": meetings}
 
 
 @flagged
@@ -191,7 +207,7 @@ def _condition(model: MixedModel, X: Array, y: Array, observed: Mask) -> MixedPo
     @lifted(X=2, y=1, observed=1, shared=("model", "X", "observed"))
     def posterior(model: MixedModel, X: Array, y: Array, observed: Mask) -> Any:
         _, equations, estimates = solved(model, X, y, observed)
-        rows = matmul(estimates.preconditioner, estimates.spread)
+        rows = estimates.uncertainty(estimates.preconditioner)
         fixed = MVN(estimates.coefficients, Full(symmetrised(inner(rows, rows))))
         return equations, (fixed, estimates)
 

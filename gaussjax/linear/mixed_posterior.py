@@ -11,6 +11,7 @@ from jax import Array
 from gaussjax._batching import lifted
 from gaussjax._checks import REAL, ArrayLike, as_floats, check_domain, explained, flagged, poison
 from gaussjax._conditioning import hide
+from gaussjax._flat import FlatPrior
 from gaussjax._linalg import all_finite, diagonal, dot, inner, map_rows, matmul
 from gaussjax._newton import with_value
 from gaussjax._pytree import Pytree, static
@@ -24,16 +25,19 @@ from gaussjax.linear.elimination import Equations, Rows, Solution
 class Estimates(Pytree):
     """One batch member's solution, for the design X P.
 
-    `solution` has a column for each of its columns, and last one for y - X β̂. `spread` has rows
-    whose inner products are the covariance of that design's coefficients.
+    `solution` has a column for each of its columns, and last one for y - X β̂. `flat` is in units
+    of the noise.
     """
 
     solution: Solution
     preconditioner: Array
-    spread: Array
+    flat: FlatPrior
     coefficients: Array
     noise_variance: Array
     covariances: tuple[Array, ...]
+
+    def uncertainty(self, design: Array) -> Array:
+        return jnp.sqrt(self.noise_variance) * self.flat.uncertainty(design)
 
     def moments(self, equations: Equations, X: Array, rows: Rows) -> tuple[Array, Array, Array]:
         """The mean of X β + Z u, its variance given β, and what not knowing β adds."""
@@ -41,7 +45,7 @@ class Estimates(Pytree):
         def at(part: Any) -> tuple[Array, Array, Array]:
             X, rows = part
             fitted = equations.fitted(rows, self.solution)
-            unknown = matmul(matmul(X, self.preconditioner) - fitted[:, :-1], self.spread)
+            unknown = self.uncertainty(matmul(X, self.preconditioner) - fitted[:, :-1])
             known = self.noise_variance * equations.variances(rows)
             return inner(self.coefficients, X) + fitted[:, -1], known, dot(unknown, unknown)
 

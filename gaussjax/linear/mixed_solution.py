@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from gaussjax._checks import POSITIVE, poison
 from gaussjax._conditioning import Mask, count_observed, hide
+from gaussjax._flat import FlatPrior
 from gaussjax._linalg import (
     Cholesky,
     add_up,
@@ -68,18 +69,18 @@ def solved(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Array, Equat
         solution.dense,
     )
     gram = add_up(matmul(piece.T, piece) for piece in pieces)
-    fixed = Cholesky.of_dense(symmetrised(gram[:-1, :-1]))
-    step = fixed.solve(gram[-1, :-1])
+    flat = FlatPrior(Cholesky.of_dense(symmetrised(gram[:-1, :-1])))
+    step = flat.information.solve(gram[-1, :-1])
     contrast = jnp.append(-step, 1)
     quadratic = add_up(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
 
     evidence = model._criterion(
-        log_det, fixed, log_scale, quadratic, count_observed(len(y), observed)
+        log_det, flat, log_scale, quadratic, count_observed(len(y), observed)
     )
     estimates = Estimates(
         Solution(*(part.at[..., -1].set(dot(part, contrast)) for part in solution)),
         preconditioner,
-        jnp.sqrt(noise) * fixed.whiten(jnp.eye(X.shape[1], dtype=X.dtype)),
+        flat,
         rough + inner(step, preconditioner),
         noise,
         tuple(effect.covariance for effect in model.effects),

@@ -1,6 +1,5 @@
 """Starting values for fitting a mixed model, by the method of moments."""
 
-import copy
 from typing import Any
 
 import jax
@@ -27,13 +26,6 @@ def _moment_estimates(effect: RandomEffect, residuals: Array, total: Array) -> t
     return excess / size / design.shape[1], size
 
 
-def _with(tree: Any, **values: Any) -> Any:
-    """`replace`, without planning the elimination again."""
-    changed = copy.copy(tree)
-    changed._set(**values)
-    return changed
-
-
 def starts_for(model: Any, residuals: Array, observed: Mask, several: bool) -> Starts:
     """`residuals` (..., n) are those of ordinary least squares."""
     count = residuals.shape[-1]
@@ -50,8 +42,8 @@ def starts_for(model: Any, residuals: Array, observed: Mask, several: bool) -> S
 
     def start(covariances: list[Array], noise: Array) -> Any:
         pairs = zip(model.effects, covariances, strict=True)
-        effects = tuple(_with(e, covariance=c.reshape(e.covariance.shape)) for e, c in pairs)
-        return _with(model, effects=effects, noise_variance=noise)
+        effects = tuple(e.replace(covariance=c.reshape(e.covariance.shape)) for e, c in pairs)
+        return model.replace(effects=effects, noise_variance=noise)
 
     models = [start([jnp.diag(variances) for variances, _ in estimates], noise)]
     if several:

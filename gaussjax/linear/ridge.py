@@ -18,12 +18,12 @@ from gaussjax._checks import (
     flagged,
     poison,
 )
-from gaussjax._conditioning import Mask, Observation, count_observed, hide, residual
-from gaussjax._flat import FlatPrior, left_out_precisions, regress
+from gaussjax._conditioning import Mask, Observation, count_observed, hide, hide_points, residual
+from gaussjax._flat import Trend, left_out_precisions, regress
 from gaussjax._linalg import Spectrum, all_finite, diagonal, dot, inner, map_rows, with_diagonal
 from gaussjax._pytree import Pytree, astype, check_parameters, field, in_domain
 from gaussjax.gp.base import at_points, check_dense_fits, check_kernel, new_points
-from gaussjax.gp.data import as_training_data, check_values, hide_points
+from gaussjax.gp.data import as_training_data, check_values
 from gaussjax.kernels.base import Kernel
 
 
@@ -96,7 +96,7 @@ def kernel_ridge(
 
 def _solve(observation: Observation, y: Array, intercept: bool) -> tuple[Array, Array, Array]:
     """The weights, the intercept and the leave-one-out error."""
-    flat = FlatPrior.of(observation, jnp.ones((1, len(y)), y.dtype)) if intercept else None
+    flat = Trend.of(observation, jnp.ones((1, len(y)), y.dtype)) if intercept else None
     coefficients, weights = regress(observation, flat, y)
     errors = weights / left_out_precisions(observation, flat)
     level = jnp.zeros((), y.dtype) if coefficients is None else coefficients[0]

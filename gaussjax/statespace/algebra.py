@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gaussjax._conditioning import Mask, hide
+from gaussjax._conditioning import Mask, hide, hide_pairs, joseph_form
 from gaussjax._linalg import lanes
 from gaussjax._linalg.lanes import inner, outer, product, symmetrised, transpose
 
@@ -77,17 +77,15 @@ def observe(span: Span, f: Affine, y: Array, observed: Mask = None) -> tuple[Spa
     """The Kalman update (PRML 13.89-13.92)."""
     matrix, noise = hide(f.matrix, observed), f.noise
     if observed is not None:
-        noise = hide(noise, observed & transpose(observed), lanes.identity(len(y), y.dtype))
+        noise = hide_pairs(noise, observed[:, 0], observed[:, 0])
     residual = hide(y - f.offset, observed) - product(matrix, span.mean)
     cross = product(matrix, span.covariance)
     lower = lanes.cholesky(outer(cross, matrix) + noise)
     matrix, cross, surprise = (lanes.whiten(lower, b) for b in (matrix, cross, residual))
     noise = lanes.whiten(lower, transpose(lanes.whiten(lower, noise)))
 
-    # Joseph's form, with I - gain · matrix applied as a low-rank update.
     gain = transpose(cross)
-    reduced = span.covariance - product(gain, cross)
-    covariance = reduced - product(outer(reduced, matrix) - product(gain, noise), cross)
+    covariance = joseph_form(outer, span.covariance, matrix, gain, gain, product(gain, noise))
     slope = product(matrix, span.slope)
     updated = span._replace(
         mean=span.mean + product(gain, surprise),

@@ -44,19 +44,25 @@ def _true_starts(series: Series, initial: Initial, plan: Plan) -> tuple[Span, Sp
     return head, pick(accumulated(spans), slice(-1)), spans
 
 
+def with_prior(span: Span, shift: Array, added: Array, unknown: Array) -> tuple[Span, Array]:
+    """The span with δ's effect in its state wherever that is safe, and which lanes those are."""
+    small = lanes.diagonal(added) <= _MODERATE * lanes.diagonal(span.covariance)
+    safe = jnp.all(small & ~unknown, 0, keepdims=True)
+    folded = span._replace(
+        mean=span.mean + hide(shift, safe),
+        covariance=span.covariance + hide(added, safe),
+        slope=hide(span.slope, ~safe),
+    )
+    return folded, safe
+
+
 def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimate:
     """Each state given the data up to it, with time first; `of_data`, an observation of it."""
 
     def fold_in_prior(span: Span, f: Affine) -> tuple[Span, Any]:
         start = Start.given(initial, span)
         shift, added, unknown = start.effect(span.slope, span.covariance)
-        small = lanes.diagonal(added) <= _MODERATE * lanes.diagonal(span.covariance)
-        waits = ~jnp.all(small & ~unknown, 0, keepdims=True)
-        folded = span._replace(
-            mean=span.mean + hide(shift, ~waits),
-            covariance=span.covariance + hide(added, ~waits),
-            slope=hide(span.slope, waits),
-        )
+        folded = with_prior(span, shift, added, unknown)[0]
         if of_data:
             shift, added, unknown = start.effect(span.slope, span.covariance, f.matrix)
             span = predict(span, f)

@@ -3,12 +3,14 @@
 from numbers import Integral
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import poison
 from gaussjax._conditioning import hide
-from gaussjax._linalg import lanes, rounding_level, take
+from gaussjax._flat import FlatPrior
+from gaussjax._linalg import from_upper, lanes, rounding_level, take
 from gaussjax._linalg.lanes import inner, outer, product, transpose
 from gaussjax._pytree import Pytree, field, static
 from gaussjax.distributions.mvn import MVN
@@ -100,15 +102,15 @@ class Start(NamedTuple):
         unknown = jnp.zeros((size, 0, 1), dtype)
         if flat:
             corner = hide(upper[:flat, :flat], kept[:flat], lanes.identity(flat, dtype))
-            inverse = transpose(lanes.whiten(transpose(corner), lanes.identity(flat, dtype)))
+            inverse, flat_log_det = jax.vmap(_flat_part, -1, -1)(corner)
             inverse = jnp.pad(inverse, ((0, size - flat), (0, 0), (0, 0)))
             known, unknown = (hide(inverse, transpose(k)) for k in (kept[:flat], ~kept[:flat]))
             slope = lanes.identity(size, dtype)[:, flat:] - product(known, upper[:flat, flat:])
             delta = predict(
                 delta, Affine(slope, product(known, target[:flat]), outer(known, known))
             )
-            pivots = poison(lanes.diagonal(corner), kept[:flat])
-            log_det = log_det + 2 * lanes.total(jnp.log(pivots))
+            log_det = log_det + poison(flat_log_det, kept[:flat].all(0))
+
         back = jnp.argsort(order)
         covariance = lanes.symmetrised(take(take(delta.covariance, back), back, 1))
         return Start(take(delta.mean, back), covariance, unknown, log_det, quadratic)
@@ -129,6 +131,12 @@ class Start(NamedTuple):
         moved = abs(product(slope, self.unknown)) > jnp.finfo(slope.dtype).eps ** 0.5 * reach
         added = outer(product(slope, self.covariance), slope)
         return product(slope, self.mean), added, jnp.any(moved, 1, keepdims=True)
+
+
+def _flat_part(upper: Array) -> tuple[Array, Array]:
+    """The uncertainty of flat coordinates whose information is RᵀR, and its log-determinant."""
+    flat = FlatPrior(from_upper(upper, jnp.array(True)))
+    return flat.uncertainty(jnp.eye(len(upper), dtype=upper.dtype)), flat.information.log_det()
 
 
 def _square_root(span: Span, spread: Array) -> tuple[Array, Array, Array, Array]:

@@ -9,22 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gaussjax._batching import broadcast_batches, lifted
+from gaussjax._batching import as_key, broadcast_batches, lifted, member_seeds
 from gaussjax._checks import (
     ArrayLike,
     as_mask,
     as_numbers,
     broadcast,
     cast,
-    check_narrowing,
     check_not_missing,
     explained,
     flagged,
     float_type,
-    is_traced,
-    narrows,
+    narrow_targets,
     poison,
-    spread,
 )
 from gaussjax._conditioning import Mask, count_observed, hide, log_density
 from gaussjax._linalg import all_finite, check_fits
@@ -186,10 +183,7 @@ class StateSpace(Model):
                     f"observed must have the shape of y, {shape}, or (T,); got {given}."
                 )
             mask = broadcast(mask, (*mask.shape[:-1], size))
-        if narrows(values, dtype) and not is_traced(mask):
-            seen = values if mask is None else np.where(mask, values, np.nan)
-            check_narrowing("y", seen, spread(seen, -2))
-        return cast(values, dtype), mask
+        return narrow_targets("y", values, dtype, mask, -2), mask
 
     def _check_length(self, steps: int) -> None:
         for name, needed in ("transition", steps - 1), ("observation", steps):
@@ -265,19 +259,11 @@ def _forecast(model: StateSpace, y: Array, observed: Mask, steps: int) -> MVN:
     return _states(ahead, model, lengthened(y), lengthened(seen))
 
 
-def _keys(key: Array, shape: tuple[int, ...]) -> Array:
-    return jax.random.bits(key, (*shape, 2), jnp.uint32)
-
-
-def _as_key(seed: Array) -> Array:
-    return jax.random.wrap_key_data(seed, impl="threefry2x32")
-
-
 @functools.partial(flagged, static_argnums=2)
 def _sample(model: StateSpace, key: Array, steps: int) -> Path:
-    draw = lifted(seed=1)(lambda model, seed: draw_path(model, _as_key(seed), steps))
+    draw = lifted(seed=1)(lambda model, seed: draw_path(model, as_key(seed), steps))
     model = astype(model, float_type(*jax.tree.leaves(model)))
-    return draw(model, _keys(key, model.batch_shape))
+    return draw(model, member_seeds(key, model.batch_shape))
 
 
 @flagged
@@ -285,7 +271,7 @@ def _sample_posterior(model: StateSpace, y: Array, observed: Mask, key: Array) -
     @lifted(y=2, observed=2, seed=1)
     def draw(model: StateSpace, y: Array, observed: Mask, seed: Array) -> Array:
         # The smoother's error has the same distribution whatever the data.
-        path = draw_path(model, _as_key(seed), len(y))
+        path = draw_path(model, as_key(seed), len(y))
         both = jnp.stack([y, path.observations])
         states = jax.vmap(lambda y: estimates.smoothed(*_prepared(model, y, observed)))(both)
         known = jnp.isfinite(states.covariance[0]).all()
@@ -293,7 +279,7 @@ def _sample_posterior(model: StateSpace, y: Array, observed: Mask, key: Array) -
 
     shapes = model.batch_shape, y.shape[:-2], np.shape(observed)[:-2]  # type: ignore[arg-type]
     batch = broadcast_batches(list(zip(("model", "y", "observed"), shapes, strict=True)))
-    return draw(astype(model, y.dtype), y, observed, _keys(key, batch))
+    return draw(astype(model, y.dtype), y, observed, member_seeds(key, batch))
 
 
 @functools.partial(flagged, witness=lambda belief: (belief.state, belief.log_marginal_likelihood))

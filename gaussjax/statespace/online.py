@@ -1,20 +1,35 @@
 """Filtering one observation at a time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._conditioning import Mask, count_observed, log_density
+from gaussjax._linalg import any_member
 from gaussjax._linalg.lanes import diagonal, inner, product
 from gaussjax._pytree import Pytree, field
 from gaussjax.covariances import Full
 from gaussjax.distributions.mvn import MVN
 from gaussjax.statespace.algebra import Span, observe, predict
-from gaussjax.statespace.estimates import Estimate
+from gaussjax.statespace.estimates import Estimate, with_prior
 from gaussjax.statespace.initial import Initial, Start
 from gaussjax.statespace.parts import as_initial, as_series
+
+
+class _Memory(NamedTuple):
+    """The next state's `span`, and the `surplus` that the start adds to its -2 ln p.
+
+    Once the state has `absorbed` the start, a step is a plain Kalman update. That flag is a
+    float, so that a belief differentiates.
+    """
+
+    initial: Initial
+    span: Span
+    seen: Array
+    surplus: Array
+    absorbed: Array
 
 
 class Belief(Pytree):
@@ -26,7 +41,7 @@ class Belief(Pytree):
 
     state: MVN
     log_marginal_likelihood: Array = field(rank=0)
-    _memory: tuple[Initial, Span, Array] = field()
+    _memory: _Memory = field()
 
 
 def stepped(model: Any, belief: Belief | None, y: Array, observed: Mask) -> Belief:
@@ -36,10 +51,20 @@ def stepped(model: Any, belief: Belief | None, y: Array, observed: Mask) -> Beli
     )
     f, column, seen, g = series.at(slice(0, 1))
     if belief is None:
-        initial = as_initial(model.initial, series)
-        span, count = Span.empty(initial.start_mean(), initial.moderate), jnp.zeros((), y.dtype)
+        initial, zero = as_initial(model.initial, series), jnp.zeros((), y.dtype)
+        span = Span.empty(initial.start_mean(), initial.moderate)
+        memory = _Memory(initial, span, zero, zero, zero)
     else:
-        initial, span, count = belief._memory
+        memory = belief._memory
+    initial, span = memory[:2]
+
+    def plain() -> tuple[Any, ...]:
+        after = observe(span.at_zero(), f, column, seen)[0]
+        state = after.mean, after.covariance, jnp.zeros(after.mean.shape, bool)
+        following = predict(after, g)._replace(
+            slope=span.slope, information=span.information, score=span.score
+        )
+        return state, following, memory.surplus, memory.absorbed
 
     # A first look finds δ, and the second measures from there, so that a far start costs no digits.
     def look(span: Span, _: None) -> tuple[Span, tuple[Span, Start]]:
@@ -47,19 +72,29 @@ def stepped(model: Any, belief: Belief | None, y: Array, observed: Mask) -> Beli
         start = Start.given(initial, after)
         return _recentred(span, lax.stop_gradient(start.mean)), (after, start)
 
-    looks = lax.scan(look, span, length=2)[1]
-    after, start = jax.tree.map(lambda x: x[1], looks)
-    shift, added, unknown = start.effect(after.slope, after.covariance)
-    estimate = Estimate.of(
-        after.mean + shift, after.covariance + added, diagonal(span.covariance), unknown
-    )
+    def with_start() -> tuple[Any, ...]:
+        after, start = jax.tree.map(lambda x: x[1], lax.scan(look, span, length=2)[1])
+        shift, added, unknown = start.effect(after.slope, after.covariance)
+        surplus = (start.log_det - after.log_det + start.quadratic - after.quadratic).sum()
+        unidentified = jnp.any(start.unknown != 0)
+        folded, safe = with_prior(after, shift, added, unknown | unidentified)
+        state = after.mean + shift, after.covariance + added, unknown
+        return (
+            state,
+            predict(folded, g),
+            jnp.where(unidentified, -jnp.inf, surplus),
+            safe.all().astype(y.dtype),
+        )
+
+    waits = belief is None or any_member(lax.stop_gradient(memory.absorbed) == 0)
+    state, following, *rest = with_start() if waits is True else lax.cond(waits, with_start, plain)
+    estimate = Estimate.of(state[0], state[1], diagonal(span.covariance), state[2])
     mean, covariance, magnitude = (x[..., 0] for x in estimate)
-    count += count_observed(len(y), observed)
-    evidence = log_density(start.log_det.sum(), start.quadratic.sum(), count)
-    evidence = jnp.where(jnp.any(start.unknown != 0), jnp.inf, evidence)
-    return Belief(
-        MVN(mean, Full(covariance, magnitude)), evidence, (initial, predict(after, g), count)
+    memory = _Memory(initial, following, memory.seen + count_observed(len(y), observed), *rest)
+    evidence = log_density(
+        following.log_det.sum() + memory.surplus, following.quadratic.sum(), memory.seen
     )
+    return Belief(MVN(mean, Full(covariance, magnitude)), evidence, memory)
 
 
 def _recentred(span: Span, shift: Array) -> Span:

@@ -6,13 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gaussjax._checks import poison
 from gaussjax._conditioning import Mask, hide
-from gaussjax._linalg import is_semidefinite, symmetrised
-from gaussjax._pytree import Pytree, in_domain, leaf_ranks
-from gaussjax.covariances import Covariance
-from gaussjax.covariances.diagonal import Independent
-from gaussjax.covariances.full import Full
+from gaussjax._pytree import Pytree, leaf_ranks
+from gaussjax.covariances.operations import checked_matrix
 from gaussjax.distributions.linear_gaussian import LinearGaussian
 from gaussjax.distributions.mvn import MVN
 from gaussjax.statespace.algebra import Affine, Step
@@ -64,17 +60,6 @@ def over_time(function: Any, tree: Any) -> Array:
     return jax.vmap(function)(
         jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *x.shape[1:])), tree)
     )
-
-
-def checked_matrix(covariance: Covariance) -> Array:
-    """A dense covariance, NaN unless valid, since the filter never factorises it."""
-    matrix = covariance._symmetric() if isinstance(covariance, Full) else covariance._dense()
-    valid = in_domain(covariance)
-    if not isinstance(covariance, Independent):
-        fixed = jax.lax.stop_gradient(matrix)
-        scale = covariance._scale() if isinstance(covariance, Full) else jnp.diagonal(fixed)
-        valid &= is_semidefinite(fixed, scale)
-    return poison(symmetrised(matrix), valid)
 
 
 def arrays_over_time(part: LinearGaussian | PerStep) -> tuple[Array, Array, Array]:

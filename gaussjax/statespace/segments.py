@@ -73,13 +73,18 @@ class Plan(NamedTuple):
     length: int
 
     @staticmethod
-    def of(series: Series, shared: bool) -> "Plan":
-        """`shared` says whether the work on covariances will be."""
-        steps = len(series)
-        size = max(jax.eval_shape(lambda s: s.at(slice(0, 1)), series).observation.matrix.shape)
-        if steps < SEGMENT_FROM or (size > UNROLL and not shared and tuned_for_cpu()):
+    def of(series: Series, shared: bool, widest: int = UNROLL) -> "Plan":
+        """`shared` says whether the work on covariances will be.
+
+        Otherwise a CPU takes over `widest` states in one piece, for segments compile slowly.
+        """
+        steps, first = len(series), jax.eval_shape(lambda s: s.at(slice(0, 1)), series)
+        sensors, states, _ = first.observation.matrix.shape
+        size = max(sensors, states)
+        narrow = sensors <= UNROLL and states <= (UNROLL if shared else widest)
+        if steps < SEGMENT_FROM or (not narrow and not shared and tuned_for_cpu()):
             return Plan(steps, 0, 0)
-        count = int(steps**0.5) // (1 if size <= UNROLL else 4)
+        count = int(steps**0.5) // (1 if narrow else 4)
         if size <= 2 and not shared:  # A step is so small that it needs more lanes to repay it.
             count *= 2
         length = (steps - 1) // count
@@ -155,7 +160,7 @@ def _run_by_responses(series: Series, start: Span, plan: Plan) -> Span:
         return (dot(surprises, surprises)[None, None], *jnp.split(rest.T[:, None], 2)), None
 
     own = series.inputs[0], start.mean[:, 0].T
-    quadratic, mean, score = few_at_a_time(respond, own, responses, 2 * own[0].size)[0]
+    quadratic, mean, score = few_at_a_time(respond, own, responses, own[0].size // 2)[0]
     return end._replace(start_mean=start.mean, mean=mean, score=score, quadratic=quadratic)
 
 
@@ -223,7 +228,7 @@ def _attempt(spans: Span, initial: Initial, steps: int) -> _Attempt:
 
 def _centred(series: Series, initial: Initial) -> tuple[Plan, Array, tuple[Array, Array]]:
     """Start means that leave the spans small surprises, so that joining them cancels no digits."""
-    plan = Plan.of(series, series.shares_covariances())
+    plan = Plan.of(series, series.shares_covariances(), lanes.WIDEST)
     spans_from = spans_of(series, initial, plan)
 
     def retry(state: Any) -> Any:

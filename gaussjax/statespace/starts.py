@@ -9,7 +9,7 @@ from jax import Array
 from gaussjax._conditioning import Mask, hide
 from gaussjax._linalg import matmul
 from gaussjax._model import Starts
-from gaussjax.covariances import Covariance, Diagonal, Full, Isotropic
+from gaussjax.covariances.operations import with_variances
 from gaussjax.statespace.parts import PerStep, map_of, timed
 
 # The shares of the observations' roughness that go to their own noise and to the state's.
@@ -42,19 +42,9 @@ def _in_state_units(model: Any, variances: Array) -> Array:
     return jnp.where(result < jnp.inf, result, variances.mean())
 
 
-def _with_variances(noise: Covariance, variances: Array) -> Covariance:
-    if isinstance(noise, Isotropic):
-        return noise.replace(variance=jnp.full_like(noise.variance, variances.min()))
-    if isinstance(noise, Diagonal):
-        return noise.replace(variances=jnp.broadcast_to(variances, noise.variances.shape))
-    if isinstance(noise, Full):
-        return noise.replace(matrix=jnp.broadcast_to(jnp.diag(variances), noise.matrix.shape))
-    return noise
-
-
 def starts_for(model: Any, y: Array, observed: Mask) -> Starts:
     def noisy(part: Any, variances: Array) -> Any:
-        f = map_of(part).replace(noise=_with_variances(map_of(part).noise, variances))
+        f = map_of(part).replace(noise=with_variances(map_of(part).noise, variances))
         return PerStep(f) if isinstance(part, PerStep) else f
 
     outer = _roughness(y, observed)
