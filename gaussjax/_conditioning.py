@@ -104,18 +104,19 @@ def density_terms(
 def joseph_form(
     outer: Callable[[Array, Array], Array],
     prior: Array,
-    matrix: Array,
+    matrix: Array | None,
     cross: Array,
     gain: Array,
     noisy_gain: Array,
 ) -> Array:
     """The covariance M Σ Mᵀ + G R Gᵀ of x given y = A x + e, where M = I - G A.
 
-    `cross` is Σ Aᵀ, `noisy_gain` is G R, and `outer(a, b)` is a bᵀ. M is applied as a low-rank
-    update. The second M damps the cancellation in the first, which a precise sensor makes total.
+    `matrix` is A, or None for the identity. `cross` is Σ Aᵀ, `noisy_gain` is G R, and `outer(a, b)`
+    is a bᵀ. The second M damps the cancellation in the first, which a precise sensor makes total.
     """
     reduced = prior - outer(gain, cross)
-    return reduced - outer(outer(reduced, matrix) - noisy_gain, gain)
+    seen = reduced if matrix is None else outer(reduced, matrix)
+    return reduced - outer(seen - noisy_gain, gain)
 
 
 class Observation(Pytree):

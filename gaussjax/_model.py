@@ -62,10 +62,11 @@ class Model(Pytree):
         return None
 
     def _summary(self, *data: Any) -> Any:
-        """All that `_evidence_from` needs of the data, if that is much less; else None."""
+        """The data made ready for `_evidence_from`, if that saves each step work; else None."""
         return None
 
     def _evidence_from(self, summary: Any) -> Array:
+        """The log marginal likelihood, of which `fit` takes only first derivatives."""
         raise NotImplementedError
 
     def _tolerance(self, free: Self) -> float:

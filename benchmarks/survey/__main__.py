@@ -12,7 +12,7 @@ import numpy as np
 
 import gaussjax as gj
 from benchmarks.harness import disagreement, timed
-from benchmarks.survey import families, gaussians, models  # noqa: F401 (they fill CALLS)
+from benchmarks.survey import adapters, families, gaussians, models  # noqa: F401 (they fill CALLS)
 from benchmarks.survey.case import CALLS, Case
 
 
@@ -23,12 +23,13 @@ class Setting(NamedTuple):
     masked: bool
 
 
-EVERY_SETTING = [
-    Setting(*values)
-    for values in itertools.product(
-        ("eager", "jit", "vmap", "grad"), (False, True), ("float64", "float32"), (False, True)
+INTERFACES = "eager", "jit", "vmap", "grad"
+ON_THE_HOST = [Setting("host", large, "float64", False) for large in (False, True)]
+EVERY_SETTING = list(
+    itertools.starmap(
+        Setting, itertools.product(INTERFACES, (False, True), ("float64", "float32"), (False, True))
     )
-]
+)
 # Each size meets each precision, and both meet a mask and its absence.
 FEW_SETTINGS = [
     Setting("eager", False, "float64", False),
@@ -39,6 +40,10 @@ FEW_SETTINGS = [
 MEMBERS = 300, 3
 """Under `vmap`, for the small and the large size."""
 OVERHEAD = 50e-6
+COMPILED = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: event.endswith("backend_compile_duration") and COMPILED.append(event)
+)
 
 
 def numbers(result):
@@ -52,6 +57,8 @@ def numbers(result):
 
 def through(setting, function, *arguments):
     """The call to time."""
+    if setting.interface == "host":
+        return lambda: function(*arguments)
     if setting.interface == "vmap":
         count = MEMBERS[setting.large]
         arguments = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *np.shape(x))), arguments)
@@ -76,26 +83,43 @@ def least_time(call):
     return min(times)
 
 
-def measure(name, call, setting):
+def measure(name, call, setting, size):
     """Our first and later times, and the baseline's. It is compiled for "eager" too."""
-    ours, baseline = call.make(Case(call.sizes[setting.large], setting.dtype, setting.masked))
+    ours, baseline = call.make(Case(size, setting.dtype, setting.masked))
     calls = [through(setting, *ours)]
     if baseline:
         compiled = setting._replace(interface=setting.interface.replace("eager", "jit"))
         calls.append(through(compiled, *baseline))
     firsts, answers = zip(*map(timed, calls), strict=True)
-    if baseline and not call.random:
+    if baseline and call.compared:
         values = (numbers(a[0] if setting.interface == "grad" else a) for a in answers)
         if not (error := disagreement(*values)) < (1e-7 if setting.dtype == "float64" else 3e-3):
             print(f"{name} differs from its baseline by {error:.1e}.")
+    compilations = len(COMPILED)
     times = np.min([list(map(least_time, calls)) for _ in range(2)], 0)
+    if len(COMPILED) > compilations:
+        print(f"{name} compiles again on a second call.")
     return [*zip(firsts, times, strict=True), (np.nan, np.nan)][:2]
+
+
+def settings_for(call, options):
+    """Pairs of a setting and a size."""
+    settings = [*(EVERY_SETTING if options.all else FEW_SETTINGS), *ON_THE_HOST]
+    wanted = set(call.interfaces or INTERFACES) & set(options.interfaces)
+    return dict.fromkeys(
+        (setting._replace(masked=setting.masked and call.masks), size)
+        for setting in settings
+        if setting.interface in wanted
+        for size in options.sizes or [call.sizes[setting.large]]
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.survey", description=__doc__)
     parser.add_argument("calls", nargs="*", default=["*"], help="names or patterns, as 'GP.*'")
     parser.add_argument("--all", action="store_true", help="cross all settings, instead of four")
+    parser.add_argument("--interfaces", nargs="+", default=[*INTERFACES, "host"])
+    parser.add_argument("--sizes", nargs="+", type=int, help="others, as around a threshold")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     print(f"{'':67}{'ms':>9}{'baseline':>9}{'ratio':>7}{'first s':>8}{'baseline':>9}")
@@ -103,12 +127,9 @@ def main():
     for name, call in CALLS.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in options.calls):
             continue
-        settings = EVERY_SETTING if options.all else FEW_SETTINGS
-        for setting in dict.fromkeys(s._replace(masked=s.masked and call.masks) for s in settings):
-            if call.interfaces and setting.interface not in call.interfaces:
-                continue
-            (first, ours), (other_first, other) = measure(name, call, setting)
-            size = f"{call.sizes[setting.large]}{' masked' * setting.masked}"
+        for setting, size in settings_for(call, options):
+            (first, ours), (other_first, other) = measure(name, call, setting, size)
+            size = f"{size}{' masked' * setting.masked}"
             line = (
                 f"{name:38}{setting.interface:6}{setting.dtype} {size:15}{ours * 1e3:9.3f}"
                 f"{other * 1e3:9.3f}{other / ours:7.2f}{first:8.2f}{other_first:9.2f}"

@@ -9,21 +9,21 @@ import numpy as np
 class Call(NamedTuple):
     """`make(case)` gives our (function, *arguments), and a baseline's or None.
 
-    Gradients are taken in the first argument.
+    Gradients are taken in the first argument. Draws and optima are not `compared`.
     """
 
     make: Any
     sizes: tuple[int, int]
     masks: bool
     interfaces: tuple[str, ...] | None
-    random: bool
+    compared: bool
 
 
 CALLS: dict[str, Call] = {}
 
 
-def surveyed(name, sizes, masks=False, interfaces=None, random=False):
-    return lambda make: CALLS.setdefault(name, Call(make, sizes, masks, interfaces, random)).make
+def surveyed(name, sizes, masks=False, interfaces=None, compared=True):
+    return lambda make: CALLS.setdefault(name, Call(make, sizes, masks, interfaces, compared)).make
 
 
 class Case:

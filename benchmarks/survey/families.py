@@ -78,7 +78,7 @@ def add(name, parameters, ours, theirs):
         theirs = rival, x.astype(int) if name == "Categorical" else x
         return (type(d).log_prob, d, x), where_defined(lambda d, x: d.log_prob(x), *theirs)
 
-    @surveyed(f"{name}.sample", SIZES, interfaces=("eager", "jit", "vmap"), random=True)
+    @surveyed(f"{name}.sample", SIZES, interfaces=("eager", "jit", "vmap"), compared=False)
     def _(c):
         d, rival = members(c)
         return (type(d).sample, d, c.key), where_defined(lambda d, k: d.sample(k), rival, c.key)

@@ -97,7 +97,7 @@ on_mvn(
     lambda p, key: p.sample(key, (40,)),
     lambda p, key: jax.random.multivariate_normal(key, *p, (40,), p[0].dtype),
     lambda c: (c.key,),
-    random=True,
+    compared=False,
 )
 on_mvn("MVN.entropy", gj.MVN.entropy, lambda p: len(p[0]) / 2 - log_prob(p, p[0]))
 on_mvn(

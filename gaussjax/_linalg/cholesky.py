@@ -34,6 +34,10 @@ UNROLL_BATCH_UP_TO = 16
 """Large batches are unrolled up to this size, and all matrices up to `UNROLL`."""
 
 
+# Solves with one block compile much faster, and up to this size the copy costs little.
+_PROBE_WHOLE_UP_TO = 1500
+
+
 def _unrolls_in_batches(size: int) -> bool:
     return UNROLL < size <= UNROLL_BATCH_UP_TO and tuned_for_cpu()
 
@@ -134,6 +138,11 @@ class Cholesky(Pytree):
         That is its diagonal, or, for a difference, the diagonal that was subtracted from.
         """
         return cls.judged(layout_of(matrix).cholesky(matrix), scale)
+
+    @classmethod
+    def unchecked(cls, matrix: Triangle) -> Self:
+        """For a step whose end is checked. A matrix that is not definite still gives NaN."""
+        return cls(layout_of(matrix).cholesky(matrix), jnp.array(True))
 
     @classmethod
     def judged(cls, lower: Triangle, scale: Array) -> Self:
@@ -238,9 +247,9 @@ def _is_definite(lower: Triangle, scale: Array) -> Array:
     level = rounding_level(len(scale), scale.dtype)
 
     def probe(shared: tuple[Triangle, Array], _: None) -> tuple[Array, None]:
-        lower, scale = shared
-        if isinstance(lower, columns.Columns):  # One block compiles much faster.
-            lower = columns.to_dense(lower, symmetric=False).T
+        lower: Any = shared[0]
+        if len(scale := shared[1]) <= _PROBE_WHOLE_UP_TO:
+            lower = layout_of(lower).to_dense(lower, symmetric=False).T
         stddevs = _parts(lower, jnp.sqrt(scale))
         start = np.sin(np.arange(1.0, len(scale) + 1) ** 2).astype(scale.dtype)
         whitened = halves.forward(lower, _parts(lower, jnp.sqrt(scale) * start))

@@ -25,15 +25,19 @@ def _is_tall(prior: Covariance, matrix: Array, noise: Covariance | None) -> bool
     return independent and len(matrix) > prior.dim and not isinstance(prior, Semidefinite)
 
 
+def _matrix(covariance: Covariance) -> Array:
+    matrix = covariance._symmetric() if isinstance(covariance, Full) else covariance._dense()
+    return poison(matrix, in_domain(covariance))
+
+
 def checked_matrix(covariance: Covariance) -> Array:
     """A dense covariance, NaN unless valid, for a use that does not factorise it."""
-    matrix = covariance._symmetric() if isinstance(covariance, Full) else covariance._dense()
-    valid = in_domain(covariance)
-    if not isinstance(covariance, Independent):
-        fixed = lax.stop_gradient(matrix)
-        scale = covariance._scale() if isinstance(covariance, Full) else jnp.diagonal(fixed)
-        valid &= is_semidefinite(fixed, scale)
-    return poison(symmetrised(matrix), valid)
+    matrix = _matrix(covariance)
+    if isinstance(covariance, Independent):
+        return matrix
+    fixed = lax.stop_gradient(matrix)
+    scale = covariance._scale() if isinstance(covariance, Full) else jnp.diagonal(fixed)
+    return poison(symmetrised(matrix), is_semidefinite(fixed, scale))
 
 
 def square_root(covariance: Covariance, dtype: jnp.dtype) -> Array:
@@ -62,10 +66,18 @@ def _low_rank_image(root: Array, matrix: Array, noise: Covariance | None) -> Low
     )
 
 
-def _dense_image(prior: Covariance, matrix: Array, noise: Covariance | None) -> Full:
-    prior._check_dense_fits(len(matrix))
-    image = symmetrised(inner(lax.optimization_barrier(prior._multiply(matrix)), matrix))
-    magnitude = inner(prior._typical_variances(), matrix**2)
+def _cross(prior: Covariance, matrix: Array | None) -> Array:
+    """A Σ."""
+    return _matrix(prior) if matrix is None else lax.optimization_barrier(prior._multiply(matrix))
+
+
+def _dense_image(prior: Covariance, matrix: Array | None, noise: Covariance | None) -> Full:
+    """A `matrix` of None is the identity."""
+    prior._check_dense_fits(prior.dim if matrix is None else len(matrix))
+    image, magnitude = _cross(prior, matrix), prior._typical_variances()
+    if matrix is not None:
+        image, magnitude = inner(image, matrix), inner(magnitude, matrix**2)
+    image = symmetrised(image)
     if noise is not None:
         # A sum can be definite although a part is not.
         valid = is_semidefinite(*lax.stop_gradient((image, prior.dim * magnitude)))
@@ -92,13 +104,20 @@ def updated(
         rows = matmul(latent.root(), root)
         return Full(matmul(rows.T, rows)), matmul(latent.mean(residual), root)
 
+    return _dense_update(prior, matrix, noise, residual, observed)[:2]
+
+
+def _dense_update(
+    prior: Covariance, matrix: Array | None, noise: Covariance, residual: Array, observed: Mask
+) -> tuple[Covariance, Array, Covariance]:
+    """`updated`, and the covariance of y."""
     prior, noise = prior._repaired(), noise._repaired()
-    image, cross = _dense_image(prior, matrix, noise), prior._multiply(matrix).T
+    image, cross = _dense_image(prior, matrix, noise), _cross(prior, matrix).T
     gain = image._observe(observed).weights(cross)
     remaining = joseph_form(inner, prior._dense(), matrix, cross, gain, noise._multiply(gain))
 
     variances = prior._typical_variances()
-    kept = jnp.eye(prior.dim, dtype=gain.dtype) - matmul(gain, matrix)
+    kept = jnp.eye(prior.dim, dtype=gain.dtype) - (gain if matrix is None else matmul(gain, matrix))
     survives = inner(variances, kept**2)
     magnitude = (
         jnp.sqrt(variances) * jnp.sqrt(survives)
@@ -107,7 +126,7 @@ def updated(
         + inner(noise._typical_variances(), gain**2)
     )
     shift = poison(inner(residual, gain), image._admits(residual, observed))
-    return _dense_type(prior, noise)._derived(symmetrised(remaining), magnitude), shift
+    return _dense_type(prior, noise)._derived(symmetrised(remaining), magnitude), shift, image
 
 
 def product(
@@ -120,9 +139,7 @@ def product(
     if isinstance(p, Independent | LowRank) and isinstance(q, Independent | LowRank):
         combined, shift, summed = _product_of_low_ranks(p, q, gap)
     else:
-        p._check_dense_fits(p.dim)
-        identity = jnp.eye(p.dim, dtype=gap.dtype)
-        (combined, shift), summed = updated(p, identity, q, gap, None), transformed(p, identity, q)
+        combined, shift, summed = _dense_update(p, None, q, gap, None)
     return combined, shift, summed._density_terms(q_mean, p_mean, None)
 
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from gaussjax._checks import REAL, ArrayLike, check_domain, explained, flagged, float_type, poison
 from gaussjax._conditioning import Mask, Observation, hide, hide_points
-from gaussjax._linalg import Root, all_finite, from_upper, matmul, symmetrised, take
+from gaussjax._linalg import Cholesky, Root, all_finite, from_upper, matmul, symmetrised, take
 from gaussjax._newton import with_value
 from gaussjax._pytree import Pytree, astype, check_parameters, in_domain
 from gaussjax._sharding import summarising
@@ -105,6 +105,10 @@ class Basis(Pytree):
         whitened = symmetrised(observation.whiten(observation.whiten(ordered).T))
         identity = jnp.eye(len(points), dtype=points.dtype)
         return Basis(take(points, root.order), observation, with_value(identity, whitened))
+
+    def prior(self) -> Cholesky:
+        """The factor of the weights' prior precision: the identity, but for its derivatives."""
+        return Cholesky.unchecked(self.covariance)
 
     def features(self, kernel: Kernel, X: Array) -> Array:
         """L⁻¹ k(points, x) for each row x."""

@@ -12,6 +12,7 @@ from jax import Array
 
 from gaussjax._conditioning import Observation, WeightedObservation, hide
 from gaussjax._linalg import (
+    Cholesky,
     Triangle,
     diagonal,
     inner,
@@ -51,7 +52,7 @@ class DiagonalCurvature:
         rest = hide(g, ~precise)
         inside = hide(g, precise) / hide(self.roots, precise, 1)
         pull = inside - self.roots * multiply(self.problem.gram, rest)
-        return rest + self.roots * self.observation().factor.solve(pull)
+        return rest + self.roots * Cholesky.unchecked(self.matrix).solve(pull)
 
     def log_det(self) -> Array:
         """ln|I + W K|."""

@@ -14,11 +14,15 @@ from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, explained, flagged, 
 from gaussjax._conditioning import Mask, hide, log_density
 from gaussjax._linalg import (
     Cholesky,
+    Triangle,
     all_finite,
+    assemble,
     check_fits,
+    diagonal,
     dot,
     gram_of_rows,
     inner,
+    log_det_and_quadratic,
     map_rows,
     matmul,
     rounding_level,
@@ -187,17 +191,19 @@ class Sums(NamedTuple):
 
         return sum_rows(add, (X, y, y_variance), observed, len(basis.points), (gp, basis))
 
-    def factors(self, basis: Basis) -> tuple[Cholesky, Cholesky]:
-        """Those of the weights' precision, before and after these rows."""
+    def precision(self, basis: Basis) -> tuple[Triangle, Array]:
+        """That of the weights given these rows, and its diagonal."""
         # What a masked inducing point would explain is lost, and must lie below the noise.
         lost = rounding_level(len(self.outer), self.outer.dtype) * jnp.trace(self.outer)
-        outer = poison(self.outer, jnp.all(basis.observation.observed) | (lost <= self.rows))  # type: ignore[arg-type]
-        return Cholesky.of_dense(basis.covariance), Cholesky.of_dense(basis.covariance + outer)
+        valid = jnp.all(basis.observation.observed) | (lost <= self.rows)  # type: ignore[arg-type]
+        matrix = poison(basis.covariance + self.outer, valid)
+        return assemble(lambda i, j: matrix[i, j], len(matrix)), diagonal(matrix)
 
     def bound(self, basis: Basis) -> Array:
-        prior, posterior = self.factors(basis)
-        explained = posterior.quadratic(self.pull) + jnp.sum(prior.inverse() * self.outer)
-        log_det = self.log_det + posterior.log_det() - prior.log_det()
+        prior, zero = basis.prior(), jnp.zeros_like(self.pull)
+        log_det, explained = log_det_and_quadratic(*self.precision(basis), self.pull, zero)
+        explained += jnp.sum(prior.inverse() * self.outer)
+        log_det += self.log_det - prior.log_det()
         return log_density(log_det, self.squares - explained, self.rows)
 
 
@@ -237,8 +243,7 @@ class SparsePosterior(FunctionPosterior):
 
     @classmethod
     def _of(cls, gp: SparseGP, basis: Basis, sums: Sums) -> Self:
-        prior, posterior = sums.factors(basis)
-        # The prior's inverse is the identity, and is here for its derivatives.
+        prior, posterior = basis.prior(), Cholesky.of(*sums.precision(basis))
         spread = posterior.inverse() - (
             prior.inverse() - jnp.eye(prior.size, dtype=sums.rows.dtype)
         )
@@ -247,7 +252,7 @@ class SparsePosterior(FunctionPosterior):
     def _less(self, values: Array, noise: Array) -> Self:
         @lifted(values=1, noise=1)
         def change(self: SparsePosterior, values: Array, noise: Array) -> Array:
-            prior, posterior = self._sums.factors(self._basis)
+            prior, posterior = self._basis.prior(), Cholesky.of(*self._sums.precision(self._basis))
             return posterior.unwhiten(noise) - prior.solve(self._basis.observation.whiten(values))
 
         return self.replace(_weights=self._weights + change(self, values, noise))

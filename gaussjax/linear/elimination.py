@@ -121,8 +121,9 @@ class Equations(Pytree):
         remaining = (-coupling.gram()).at[columns[:, :, None], columns[:, None]].add(products)
         matrix = self.relate(self.relate(remaining).T) + jnp.eye(size, dtype=design.dtype)
         triangle, scale = assemble(lambda i, j: matrix[i, j], size), diagonal(matrix)
-        factor, zero = Cholesky.of(triangle, scale), jnp.zeros_like(scale)
+        zero = jnp.zeros_like(scale)
         log_det += log_det_and_quadratic(triangle, scale, zero, zero)[0]
+        factor = Cholesky(Cholesky.unchecked(triangle).lower, ~jnp.isnan(log_det))
         return self.replace(coupling=coupling, factor=factor), log_det, triangle
 
     def relate(self, values: Array, transposed: bool = False) -> Array:

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from gaussjax._batching import lifted
 from gaussjax._checks import POSITIVE, ArrayLike, flagged, is_traced
-from gaussjax._conditioning import Mask, log_density
-from gaussjax._flat import FlatPrior
+from gaussjax._conditioning import Mask
 from gaussjax._linalg import (
-    Cholesky,
     check_fits,
     inner,
     symmetrised,
@@ -28,7 +25,7 @@ from gaussjax.linear.crossing import Meetings
 from gaussjax.linear.effects import RandomEffect
 from gaussjax.linear.elimination import Layout
 from gaussjax.linear.mixed_posterior import MixedPosterior
-from gaussjax.linear.mixed_solution import orthogonalised, reduced, solved
+from gaussjax.linear.mixed_solution import evidence_from, orthogonalised, reduced, solved
 from gaussjax.linear.mixed_starts import starts_for
 
 # With more rows than this, a fit follows only its most promising start.
@@ -146,24 +143,10 @@ class MixedModel(Model):
 
     def _summary(self, *data: Any) -> Any:
         single = all(np.ndim(a) <= rank for a, rank in zip(data, (2, 1, 1), strict=True))
-        return reduced(self, *data) if single and not self._layout.dense else None
+        return reduced(self, *data) if single else None
 
     def _evidence_from(self, summary: Any) -> Array:
-        levels, log_scale, rows = summary
-        roots = (effect._root(self.noise_variance) for effect in self.effects)
-        log_det, gram = levels.terms(jax.scipy.linalg.block_diag(*roots))
-        flat = FlatPrior(Cholesky.of_dense(gram[:-1, :-1]))
-        quadratic = gram[-1, -1] - flat.information.quadratic(gram[-1, :-1])
-        return self._criterion(log_det, flat, log_scale, quadratic, rows)
-
-    def _criterion(
-        self, log_det: Array, flat: FlatPrior, log_scale: Array, quadratic: Array, count: Any
-    ) -> Array:
-        """The evidence, from terms in units of the noise and for the design X P."""
-        if self.reml:
-            log_det, quadratic, count = flat.integrated(log_det - log_scale, quadratic, count)
-        log_det += count * jnp.log(self.noise_variance)
-        return log_density(log_det, quadratic / self.noise_variance, count)
+        return evidence_from(self, *summary)
 
     def _tolerance(self, free: Self) -> float:
         # Variance components are read to many digits, and on small data those cost little.
@@ -197,7 +180,7 @@ def _plan(effects: Sequence[RandomEffect]) -> dict[str, Any]:
 def _log_marginal_likelihood(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
     @lifted(X=2, y=1, observed=1)
     def evidence(model: MixedModel, X: Array, y: Array, observed: Mask) -> Array:
-        return solved(model, X, y, observed)[0]
+        return solved(model, orthogonalised(X, y, observed), observed)[0]
 
     return evidence(astype(model, X.dtype), X, y, observed)
 
@@ -206,7 +189,7 @@ def _log_marginal_likelihood(model: MixedModel, X: Array, y: Array, observed: Ma
 def _condition(model: MixedModel, X: Array, y: Array, observed: Mask) -> MixedPosterior:
     @lifted(X=2, y=1, observed=1, shared=("model", "X", "observed"))
     def posterior(model: MixedModel, X: Array, y: Array, observed: Mask) -> Any:
-        _, equations, estimates = solved(model, X, y, observed)
+        _, equations, estimates = solved(model, orthogonalised(X, y, observed), observed)
         rows = estimates.uncertainty(estimates.preconditioner)
         fixed = MVN(estimates.coefficients, Full(symmetrised(inner(rows, rows))))
         return equations, (fixed, estimates)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gaussjax._checks import POSITIVE, poison
-from gaussjax._conditioning import Mask, count_observed, hide
+from gaussjax._conditioning import Mask, count_observed, hide, log_density
 from gaussjax._flat import FlatPrior
 from gaussjax._linalg import (
     Cholesky,
@@ -40,15 +40,50 @@ def orthogonalised(X: Array, y: Array, observed: Mask) -> tuple[Array, Array, Ar
 
 
 @jax.jit
-def reduced(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Levels, Array, Any]:
+def reduced(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Any, Any, Mask]:
+    """What all the steps of a fit share: for one factor, its `Levels`; and the `orthogonalised`."""
+    columns, *rest = orthogonalised(X, y, observed)
+    if model._layout.dense:
+        return None, (columns, *rest), observed
     effects, seen = astype(model, X.dtype).effects, None if observed is None else observed[:, None]
     design = hide(jnp.hstack([effect._columns() for effect in effects]), seen)
-    columns, *_, log_scale = orthogonalised(X, y, observed)
-    levels = Levels.of(effects[0].groups, effects[0].levels, design, columns)
-    return levels, log_scale, count_observed(len(y), observed)
+    return (
+        Levels.of(effects[0].groups, effects[0].levels, design, columns),
+        (columns, *rest),
+        observed,
+    )
 
 
-def solved(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Array, Equations, Estimates]:
+def evidence_from(model: Any, levels: Levels | None, data: Any, observed: Mask) -> Array:
+    """The evidence from `reduced` data. Only its first derivatives are right."""
+    if levels is None:
+        return solved(model, data, observed, first_order=True)[0]
+    roots = (effect._root(model.noise_variance) for effect in model.effects)
+    log_det, gram = levels.terms(jax.scipy.linalg.block_diag(*roots))
+    flat = FlatPrior(Cholesky.of_dense(gram[:-1, :-1]))
+    quadratic = gram[-1, -1] - flat.information.quadratic(gram[-1, :-1])
+    return _criterion(model, flat, data, log_det, quadratic, observed)
+
+
+def _criterion(
+    model: Any, flat: FlatPrior, data: Any, log_det: Array, quadratic: Array, observed: Mask
+) -> Array:
+    """The evidence, from terms in units of the noise and for the design X P."""
+    columns, *_, log_scale = data
+    count = count_observed(len(columns), observed)
+    if model.reml:
+        log_det, quadratic, count = flat.integrated(log_det - log_scale, quadratic, count)
+    log_det += count * jnp.log(model.noise_variance)
+    return log_density(log_det, quadratic / model.noise_variance, count)
+
+
+def solved(
+    model: Any, data: Any, observed: Mask, first_order: bool = False
+) -> tuple[Array, Equations, Estimates]:
+    """The evidence and the solution, for `orthogonalised` data.
+
+    The solution minimises the sums of squares, so to `first_order` they can hold it fixed.
+    """
     noise = poison(model.noise_variance, POSITIVE.contains(model.noise_variance))
     seen = None if observed is None else observed[:, None]
     rows = Rows(
@@ -61,8 +96,9 @@ def solved(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Array, Equat
     )
 
     # A column t whitens to [t - Z Λ v, v], so that no sum of squares is a difference.
-    columns, preconditioner, rough, log_scale = orthogonalised(X, y, observed)
+    columns, preconditioner, rough, _ = data
     solution = equations.solve(matrix, rows, columns)
+    solution = lax.stop_gradient(solution) if first_order else solution
     pieces = (
         columns - equations.fitted(rows, solution),
         solution.blocked.reshape(-1, columns.shape[1]),
@@ -74,9 +110,7 @@ def solved(model: Any, X: Array, y: Array, observed: Mask) -> tuple[Array, Equat
     contrast = jnp.append(-step, 1)
     quadratic = add_up(jnp.sum(inner(contrast, piece) ** 2) for piece in pieces)
 
-    evidence = model._criterion(
-        log_det, flat, log_scale, quadratic, count_observed(len(y), observed)
-    )
+    evidence = _criterion(model, flat, data, log_det, quadratic, observed)
     estimates = Estimates(
         Solution(*(part.at[..., -1].set(dot(part, contrast)) for part in solution)),
         preconditioner,
