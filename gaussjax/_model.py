@@ -69,6 +69,14 @@ class Model(Pytree):
         """The log marginal likelihood, of which `fit` takes only first derivatives."""
         raise NotImplementedError
 
+    def _first_hint(self, *data: Any) -> Any:
+        """Where `_evidence_near` is to start, if the model iterates; else None."""
+        return None
+
+    def _evidence_near(self, hint: Any, *data: Any) -> tuple[Array, Any]:
+        """The log marginal likelihood, found sooner by the `hint` of a like model, and its own."""
+        raise NotImplementedError
+
     def _tolerance(self, free: Self) -> float:
         """The gain in nats below which a descent stops."""
         return 1e-6

@@ -32,11 +32,17 @@ def converge(step: Callable[[T], tuple[T, Array]], start: T, tolerance: float | 
     return poison(solution, abs(size) <= tolerance)
 
 
-def ascend(objective: Callable[[T], Array], propose: Callable[[T], tuple[T, Array]], start: T) -> T:
+def ascend(
+    objective: Callable[[T], Array],
+    propose: Callable[[T], tuple[T, Array]],
+    start: T,
+    guess: T | None = None,
+) -> T:
     """The maximiser of `objective`, or NaN if Newton's method does not converge.
 
     `propose` gives a full step and its relative size. A step is halved until it gains, or is so
-    small that rounding could hide its gain. The last step squares the error.
+    small that rounding could hide its gain. The last step squares the error. A `guess` replaces
+    the `start` if it is better.
     """
     dtype = jnp.result_type(*jax.tree.leaves(start))
     tolerance = 1e-6 if dtype == jnp.float64 else 1e-4
@@ -60,6 +66,9 @@ def ascend(objective: Callable[[T], Array], propose: Callable[[T], tuple[T, Arra
         at_rounding = (size < 100 * tolerance) & (size >= last_size)
         return (at(length), value, size), poison(size * ~at_rounding, ~jnp.isnan(value))
 
+    if guess is not None:
+        better = objective(guess) > objective(start)
+        start = jax.tree.map(lambda a, b: jnp.where(better, a, b), guess, start)
     first = start, objective(start), jnp.full((), jnp.inf, dtype)
     x, value, _ = converge(damped, first, tolerance)
     return poison(x, jnp.isfinite(value))

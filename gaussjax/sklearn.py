@@ -40,7 +40,7 @@ def _padded(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
     The folds of a cross-validation then share one compilation.
     """
     count = len(arrays[0])
-    step = max(64, 2 ** (count.bit_length() - 6))
+    step = 64 if count <= 256 else max(16, 2 ** (count.bit_length() - 6))
     rows = np.arange(-(-count // step) * step)
     return *(array[np.minimum(rows, count - 1)] for array in arrays), rows < count
 

@@ -6,6 +6,7 @@ from gaussjax._linalg.cholesky import (
     Rows,
     Triangle,
     assemble,
+    inverse_of,
     multiply,
     quadratic_form,
     rounding_level,
@@ -15,7 +16,7 @@ from gaussjax._linalg.cholesky import (
 )
 from gaussjax._linalg.chunks import any_member, few_at_a_time, map_chunks, map_rows, sum_rows
 from gaussjax._linalg.dense import solve
-from gaussjax._linalg.densities import log_det_and_quadratic
+from gaussjax._linalg.densities import log_det_and_quadratic, log_det_of
 from gaussjax._linalg.device import check_fits, tuned_for_cpu
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Self, TypeAlias, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,7 +15,7 @@ from gaussjax._checks import poison
 from gaussjax._linalg import columns, halves
 from gaussjax._linalg.chunks import any_member, few_at_a_time
 from gaussjax._linalg.device import tuned_for_cpu
-from gaussjax._linalg.products import UNROLL, add_up, diagonal, dot, total
+from gaussjax._linalg.products import UNROLL, add_up, diagonal, dot, matmul, total
 from gaussjax._pytree import Pytree
 
 Triangle: TypeAlias = halves.Matrix | columns.Columns
@@ -236,6 +237,18 @@ class Cholesky(Pytree):
 
     def _join(self, parts: list[Array]) -> Array:
         return jnp.concatenate(poison(parts, self.valid), -1)
+
+
+@jax.custom_jvp
+def inverse_of(matrix: Triangle, scale: Array | None) -> Array:
+    """A⁻¹ as an array, with derivatives that skip the factor. A `scale` has it checked."""
+    return (Cholesky.unchecked(matrix) if scale is None else Cholesky.of(matrix, scale)).inverse()
+
+
+@inverse_of.defjvp
+def _inverse_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    inverse = inverse_of(*primals)
+    return inverse, -matmul(multiply(tangents[0], inverse), inverse)
 
 
 def _is_definite(lower: Triangle, scale: Array) -> Array:

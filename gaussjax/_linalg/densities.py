@@ -25,6 +25,11 @@ def log_det_and_quadratic(
     return factor.log_det(), quadratic
 
 
+def log_det_of(matrix: Triangle, scale: Array) -> Array:
+    zero = jnp.zeros_like(scale)
+    return log_det_and_quadratic(matrix, scale, zero, zero)[0]
+
+
 def _by_substitution(factor: Cholesky, x: Array, mean: Array) -> Array:
     return poison(factor.quadratic(x - mean), all_finite(x - mean))
 

@@ -24,9 +24,11 @@ from gaussjax._linalg import (
     agree,
     all_finite,
     any_member,
+    assemble,
     colour,
     diagonal,
     inner,
+    inverse_of,
     is_semidefinite,
     matmul,
     negative_tolerance,
@@ -107,6 +109,9 @@ class SymmetricMatrix(Covariance):
     def _observe(self, observed: Mask) -> Observation:
         return Observation.of(self._entries(), self._scale(), observed)
 
+    def _inverse(self) -> Array:
+        return inverse_of(assemble(self._entries(), self.dim), self._scale())
+
     def _eliminate(self, rest: Array, given: Array) -> tuple[Self, Observation, Array]:
         """The Schur complement of the `given` block, that block factorised, and the one between."""
         targets, known = self._selection(rest), self._selection(given)
@@ -172,7 +177,7 @@ class Full(SymmetricMatrix):
         return self.matrix
 
     def _precision(self) -> Array:
-        return self._observe(None).factor.inverse()
+        return self._inverse()
 
     def _density_terms(self, x: Array, mean: Array, observed: Mask) -> DensityTerms:
         return density_terms(self._entries(), self._scale(), x, mean, observed)

@@ -21,7 +21,7 @@ class Precision(SymmetricMatrix):
         return diagonal(self._dense())
 
     def _dense(self) -> Array:
-        return self._observe(None).factor.inverse()
+        return self._inverse()
 
     def _precision(self) -> Array:
         return self.matrix

@@ -16,10 +16,22 @@ MOST_BACKTRACKS = 20
 LONGEST_STEP = 3.0
 """In a bounded coordinate. Longer steps in a logarithm land on plateaus."""
 
+JOINS = 0.3
+"""A descent this near a known end, in every coordinate and in value, is taken to end there."""
+
 
 class Bounds(NamedTuple):
     lower: Array
     upper: Array
+
+
+class Rules(NamedTuple):
+    """`known` is the best end of earlier descents, and its value."""
+
+    bounds: Bounds
+    tolerance: Array
+    limit: Array
+    known: tuple[Array, Array]
 
 
 class Descent(NamedTuple):
@@ -45,7 +57,6 @@ def _lbfgs() -> Any:
     return optax.scale_by_lbfgs(MEMORY)
 
 
-@jax.jit
 def begin(point: Array, steepness: Any, earlier: Any = None) -> Descent:
     """The state at `point`.
 
@@ -64,19 +75,22 @@ def begin(point: Array, steepness: Any, earlier: Any = None) -> Descent:
         )
     zeros, count, no = jnp.zeros_like(point), jnp.int32(0), jnp.array(False)
     infinite = jnp.full((), jnp.inf, point.dtype)
-    return Descent(
-        point, infinite, zeros, zeros, length, point, count, 0 * length, count, no, no, curvature
-    )
+    progress = length, point, count, 0 * length, count, no, no
+    return Descent(point, infinite, zeros, zeros, *progress, curvature)
 
 
 @jax.jit
 def advance(
-    state: Descent, value: Array, gradient: Array, bounds: Bounds, tolerance: float, limit: int
+    state: Descent,
+    value: Array,
+    gradient: Array,
+    rules: Rules,
 ) -> Descent:
     """The next state, given the objective and its gradient at `state.trial`.
 
     It converges once the gain still expected, and the last one made, are below `tolerance`.
     """
+    bounds, tolerance, limit, (known, known_value) = rules
     rounding = 4 * jnp.finfo(value.dtype).eps * abs(value)
     value, gradient = value.astype(state.value.dtype), gradient.astype(state.value.dtype)
     step, first = state.trial - state.point, state.evaluations == 0
@@ -113,10 +127,15 @@ def advance(
     )
 
     state = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, stayed)
+    excess = state.value - known_value
+    joins = (abs(state.point - known).max() < JOINS) & (excess >= 0) & (excess < JOINS)
     return state._replace(
+        point=jnp.where(joins, known, state.point),
+        value=jnp.where(joins, known_value, state.value),
+        converged=state.converged | joins,
         trial=jnp.clip(state.point + state.length * state.direction, *bounds),
         evaluations=state.evaluations + 1,
-        done=state.done | (state.evaluations + 1 >= limit),
+        done=state.done | joins | (state.evaluations + 1 >= limit),
     )
 
 

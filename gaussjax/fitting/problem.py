@@ -67,6 +67,9 @@ class Problem:
             return model._floored(self.selection.flags(model), *self.data)
         return model
 
+    def first_hint(self) -> Any:
+        return self.model._first_hint(*self.data) if isinstance(self.model, Model) else None
+
     def log_prior(self, model: Any) -> Array | float:
         return sum(
             jnp.sum(getattr(prior, "log_prob", prior)(leaf.value))
@@ -77,18 +80,21 @@ class Problem:
 
 
 @jax.jit
-def objective(problem: Problem, frame: Frame, point: Array) -> tuple[Array, Array]:
-    """Minus the log marginal likelihood and log prior, and its gradient."""
+def objective(problem: Problem, frame: Frame, point: Array, hint: Any) -> tuple[Array, Array, Any]:
+    """Minus the log marginal likelihood and log prior, its gradient, and the next `hint`."""
 
-    def loss(point: Array) -> Array:
-        model = problem.model_at(frame, point)
-        if problem.summary is None:
-            evidence = model.log_marginal_likelihood(*problem.data, **problem.keywords)
-        else:
+    def loss(point: Array) -> tuple[Array, Any]:
+        model, next_hint = problem.model_at(frame, point), None
+        if hint is not None:
+            evidence, next_hint = model._evidence_near(hint, *problem.data)
+        elif problem.summary is not None:
             evidence = model._evidence_from(problem.summary)
-        return -jnp.sum(evidence) - problem.log_prior(model)
+        else:
+            evidence = model.log_marginal_likelihood(*problem.data, **problem.keywords)
+        return -jnp.sum(evidence) - problem.log_prior(model), next_hint
 
-    return jax.value_and_grad(loss)(point)
+    (value, next_hint), gradient = jax.value_and_grad(loss, has_aux=True)(point)
+    return value, gradient, next_hint
 
 
 @jax.jit

@@ -4,6 +4,7 @@ With concrete data the loops run in Python, so that a fit can be watched and int
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from jax import Array, lax
 
 from gaussjax._checks import is_traced
 from gaussjax._model import Model
-from gaussjax.fitting.descent import Bounds, Descent, advance, begin
+from gaussjax.fitting.descent import Bounds, Descent, Rules, advance, begin
 from gaussjax.fitting.problem import Frame, Problem, objective
 from gaussjax.fitting.progress import Progress
 
@@ -35,6 +36,7 @@ class Search:
     def __init__(self, problem: Problem, frame: Frame, limit: int, progress: Progress) -> None:
         self.problem, self.frame, self.limit, self.progress = problem, frame, limit, progress
         self.traced = is_traced(frame.origin)
+        self.xp: Any = jnp if self.traced else np
         self.guide = problem.model if isinstance(problem.model, Model) else Model()
         self.tolerance = self.guide._tolerance(problem.selection.flags(problem.model))
 
@@ -44,17 +46,20 @@ class Search:
         self.progress.stages = len(starts) + (smaller is not None)
         states = _begun(starts, self.frame)
         if smaller is None:
-            ends = self._each(lambda state: self._descend(problem, state), states)
+            ends = self._each(problem, states)
             return _best(ends, ends.value), ends.value
         twins: Any = np.arange(len(starts))
         if smaller[0]:
             part = dataclasses.replace(problem, data=smaller[0])
             with ThreadPoolExecutor(1) as pool:
                 if not self.traced:  # Compiling for the whole data takes as long as this stage.
-                    pool.submit(objective.lower(problem, self.frame, self.frame.origin).compile)
-                ends = self._each(lambda state: self._descend(part, state, rough=True), states)
+                    whole = objective.lower(
+                        problem, self.frame, self.frame.origin, problem.first_hint()
+                    )
+                    pool.submit(whole.compile)
+                ends = self._each(part, states, rough=True)
             states, twins = _resumed(ends, smaller[1], states)
-        first_steps = self._each(lambda state: self._descend(problem, state, pause=1), states)
+        first_steps = self._each(problem, states, pause=1)
         best = self._descend(problem, _best(first_steps, first_steps.value))
         return best, _reached(first_steps.value, twins)
 
@@ -63,29 +68,36 @@ class Search:
 
         def probe(state: tuple[Array, Descent, Array]) -> tuple[Array, Descent, Array]:
             chosen, point = _next_probe(state[0], state[1].point, self.frame)
-            loss = objective(self.problem, self.frame, point)[0]
+            loss = objective(self.problem, self.frame, point, self.problem.first_hint())[0]
             return _after_probe(*state, chosen, point, loss, self.frame)
 
         doubtful = _near_an_edge(best.point, self.frame)
         return self._repeat(lambda state: state[0].any(), probe, (doubtful, best, doubtful))[1:]
 
     def _descend(
-        self, problem: Problem, state: Descent, rough: bool = False, pause: int | None = None
+        self,
+        problem: Problem,
+        state: Descent,
+        known: Any = None,
+        rough: bool = False,
+        pause: int | None = None,
     ) -> Descent:
-        bounds = _bounds(self.frame.bounds, state.point, _TRIAL_REACH if rough else np.inf)
-        tolerance = self.tolerance * (100 if rough else 1)
+        reach, slack = (_TRIAL_REACH, 100) if rough else (np.inf, 1)
+        known = known or (state.point, np.full((), np.inf, state.value.dtype))
+        rules = _rules(self.frame, state.point, reach, slack * self.tolerance, self.limit, known)
 
-        def step(state: Descent) -> Descent:
+        def step(pair: tuple[Descent, Any]) -> tuple[Descent, Any]:
+            state, hint = pair
             if not self.traced:
                 self.progress.show(state.evaluations, state.value)
-            answer = objective(problem, self.frame, state.trial)
-            return advance(state, *answer, bounds, tolerance, self.limit)
+            *answer, hint = objective(problem, self.frame, state.trial, hint)
+            return advance(state, *answer, rules), hint
 
-        def unfinished(state: Descent) -> Any:
-            xp = jnp if self.traced else np
-            return ~xp.asarray(state.done) & (xp.asarray(state.evaluations) != (pause or -1))
+        def unfinished(pair: tuple[Descent, Any]) -> Any:
+            going = ~self.xp.asarray(pair[0].done)
+            return going & (self.xp.asarray(pair[0].evaluations) < pause) if pause else going
 
-        end = self._repeat(unfinished, step, state)
+        end, _ = self._repeat(unfinished, step, (state, problem.first_hint()))
         self.progress.stage += pause is None
         return end
 
@@ -96,14 +108,24 @@ class Search:
             state = step(state)
         return state
 
-    def _each(self, function: Callable[[Any], T], rows: Any) -> T:
+    def _each(self, problem: Problem, states: Descent, **options: Any) -> Descent:
+        """Descend from each in turn, knowing the best end so far."""
+
+        def descend(known: Any, state: Descent) -> tuple[Any, Descent]:
+            end = self._descend(problem, state, known, **options)
+            end = end if self.traced else jax.device_get(end)
+            better = end.converged & (end.value < known[1])
+            pairs = zip((end.point, end.value), known, strict=True)
+            return tuple(self.xp.where(better, new, old) for new, old in pairs), end
+
+        states = states if self.traced else jax.device_get(states)
+        known, ends = (states.point[0], states.value[0]), []
         if self.traced:
-            return lax.map(function, rows)
-        leaves, structure = jax.tree.flatten(jax.device_get(rows))
-        results = [
-            function(jax.tree.unflatten(structure, row)) for row in zip(*leaves, strict=True)
-        ]
-        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+            return lax.scan(descend, known, states)[1]
+        for index in range(len(states.value)):
+            known, end = descend(known, jax.tree.map(operator.itemgetter(index), states))
+            ends.append(end)
+        return jax.tree.map(lambda *parts: np.stack(parts), *ends)
 
 
 @jax.jit
@@ -130,9 +152,10 @@ def _reached(losses: Array, twins: Array) -> Array:
 
 
 @jax.jit
-def _bounds(bounds: Bounds, start: Array, reach: float) -> Bounds:
-    upper = jnp.where(jnp.isfinite(bounds.upper), jnp.minimum(bounds.upper, reach), jnp.inf)
-    return Bounds(jnp.minimum(-upper, start - 1), jnp.maximum(upper, start + 1))
+def _rules(frame: Frame, start: Array, reach: float, *others: Any) -> Rules:
+    upper = frame.bounds.upper
+    upper = jnp.where(jnp.isfinite(upper), jnp.minimum(upper, reach), jnp.inf)
+    return Rules(Bounds(jnp.minimum(-upper, start - 1), jnp.maximum(upper, start + 1)), *others)
 
 
 @jax.jit

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gaussjax._batching import lifted
@@ -17,7 +18,7 @@ from gaussjax.distributions.bernoulli import Bernoulli
 from gaussjax.gp.base import Process, check_dense_fits
 from gaussjax.gp.laplace_model import LaplaceModel
 from gaussjax.gp.latent_posterior import ClassFactors, LatentPosterior, MulticlassPosterior
-from gaussjax.gp.mode import LatentProblem, curvature_at, find_mode, log_joint
+from gaussjax.gp.mode import DiagonalCurvature, LatentProblem, curvature_at, find_mode, log_joint
 from gaussjax.gp.starts import Summary, subsample
 from gaussjax.likelihoods.links import link_of
 from gaussjax.likelihoods.targets import TARGET_RANKS, Targets
@@ -84,7 +85,7 @@ class LatentGP(Process, LaplaceModel):
         """
         return self._run(_condition, X, y, observed, trials, exposure)
 
-    def _problem(self, X: Array, targets: Targets) -> LatentProblem:
+    def _problem(self, X: Array, targets: Targets, hint: Array | None) -> LatentProblem:
         targets = targets.hidden()
         valid = in_domain(self.kernel) & all_finite(X.ravel()) & targets.are_valid(self._link)
         variances, mean = poison((self.kernel._variances(X), self._mean_at(X)), valid)
@@ -93,7 +94,9 @@ class LatentGP(Process, LaplaceModel):
         )
         if self.classes is not None:
             mean = jnp.broadcast_to(mean, (self.classes, len(X)))
-        return LatentProblem(gram, variances, mean, targets)
+        return LatentProblem(
+            gram, variances, mean, targets, hint if hint is None else hint.reshape(mean.shape)
+        )
 
     def _completed(self, *data: Any) -> Self:
         check_dense_fits("Fitting a LatentGP", data[0], 8 * (self.classes or 1))
@@ -116,6 +119,18 @@ class LatentGP(Process, LaplaceModel):
     def _subsample(self, *data: Any) -> tuple[tuple[Any, ...], float] | None:
         return subsample(*data)
 
+    def _first_hint(self, *data: Any) -> np.ndarray:
+        X, *others = data
+        *batch, count = np.broadcast_shapes(X.shape[:-1], *map(np.shape, others))
+        return np.zeros((*batch, (self.classes or 1) * count), X.dtype)
+
+    def _evidence_near(self, hint: Any, *data: Any) -> tuple[Array, Array]:
+        def read(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> tuple[Array, Array]:
+            return log_joint(self._link, problem, a, f) - curvature.log_det() / 2, a.ravel()
+
+        targets = Targets.of(*data[1:])
+        return _at_mode(read, *_prepared(self, data[0], targets), targets, hint)
+
 
 def _prepared(gp: LatentGP, X: Array, targets: Targets) -> tuple[LatentGP, Array]:
     batches = {
@@ -126,38 +141,39 @@ def _prepared(gp: LatentGP, X: Array, targets: Targets) -> tuple[LatentGP, Array
     return astype(gp, X.dtype), lifted(X=2, observed=1)(hide_points)(X, targets.observed)
 
 
-def _at_mode(read: Callable[..., Any], gp: LatentGP, X: Array, targets: Targets) -> Any:
+def _at_mode(
+    read: Callable[..., Any], gp: LatentGP, X: Array, targets: Targets, hint: Any = None
+) -> Any:
     """`read(problem, a, f, curvature)` at each member's mode."""
 
     def member(inputs: Any, _: None) -> tuple[Any, None]:
-        gp, X, targets = inputs
-        problem = gp._problem(X, targets)
+        gp, *data = inputs
+        problem = gp._problem(*data)
         a, f = find_mode(gp._link, problem)
         return read(problem, a, f, curvature_at(gp._link, problem, f)), None
 
-    @lifted(X=2, targets=TARGET_RANKS)
-    def in_cache(gp: LatentGP, X: Array, targets: Targets) -> Any:
-        return few_at_a_time(member, (gp, X, targets), None, (gp.classes or 1) * len(X) ** 2)[0]
+    @lifted(X=2, targets=TARGET_RANKS, hint=1)
+    def in_cache(gp: LatentGP, X: Array, targets: Targets, hint: Any) -> Any:
+        entries = (gp.classes or 1) * len(X) ** 2
+        return few_at_a_time(member, (gp, X, targets, hint), None, entries)[0]
 
-    return in_cache(gp, X, targets)
+    return in_cache(gp, X, targets, hint)
 
 
 @flagged
-def _log_marginal_likelihood(gp: LatentGP, X: Array, *others: Any) -> Array:
-    def evidence(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Array:
-        return log_joint(gp._link, problem, a, f) - curvature.log_det() / 2
-
-    targets = Targets.of(*others)
-    return _at_mode(evidence, *_prepared(gp, X, targets), targets)
+def _log_marginal_likelihood(gp: LatentGP, *data: Any) -> Array:
+    return gp._evidence_near(None, *data)[0]
 
 
 @functools.partial(flagged, witness=lambda posterior: posterior.weights)
 def _condition(gp: LatentGP, X: Array, *others: Any) -> LatentPosterior | MulticlassPosterior:
     def factors(problem: LatentProblem, a: Array, f: Array, curvature: Any) -> Any:
         if gp.classes is None:
-            return a, curvature.observation().laid_out(True)
-        each = curvature.each
-        return a, ClassFactors(each.factor.lower, each.roots, curvature.coupling)
+            observation = curvature.observation()
+            return poison(a, observation.factor.valid), observation.laid_out(True)
+        each, coupling = curvature.each(DiagonalCurvature.observation), curvature.coupling()
+        valid = each.factor.valid.all() & coupling.factor.valid
+        return poison(a, valid), ClassFactors(each.factor.lower, each.roots, coupling)
 
     targets = Targets.of(*others)
     gp, X = _prepared(gp, X, targets)

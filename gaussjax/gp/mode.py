@@ -4,19 +4,21 @@ The mode is f = mean + K a, where a equals the likelihood's slope at f (6.84). W
 likelihood's curvature, a Newton step moves a by (I + W K)⁻¹ (slope - a).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gaussjax._conditioning import Observation, WeightedObservation, hide
+from gaussjax._conditioning import Observation, WeightedObservation, hide, masked_covariance
 from gaussjax._linalg import (
     Cholesky,
     Triangle,
     diagonal,
     inner,
-    log_det_and_quadratic,
+    inverse_of,
+    log_det_of,
     multiply,
     weighted_plus_identity,
 )
@@ -27,12 +29,13 @@ from gaussjax.likelihoods.targets import Targets
 
 
 class LatentProblem(NamedTuple):
-    """The prior's K, its diagonal and its mean, and the observations."""
+    """The prior's K, its diagonal and its mean; the observations; and perhaps a guess of a."""
 
     gram: Triangle
     variances: Array
     mean: Array
     targets: Targets
+    guess: Array | None
 
 
 class DiagonalCurvature:
@@ -56,8 +59,7 @@ class DiagonalCurvature:
 
     def log_det(self) -> Array:
         """ln|I + W K|."""
-        zero = jnp.zeros_like(self.scale)
-        return log_det_and_quadratic(self.matrix, self.scale, zero, zero)[0]
+        return log_det_of(self.matrix, self.scale)
 
 
 class SoftmaxCurvature:
@@ -67,24 +69,28 @@ class SoftmaxCurvature:
     """
 
     def __init__(self, problem: LatentProblem, chances: Array) -> None:
-        self.problem = problem
-        self.each = jax.vmap(lambda pi: DiagonalCurvature(problem, pi).observation())(chances)
-        self.inverses = jax.vmap(lambda o: o.roots[:, None] * o.factor.inverse() * o.roots)(
-            self.each
-        )
-        summed = self.inverses.sum(0)
-        self.coupling = Observation.of(
-            lambda i, j: summed[i, j], diagonal(summed), problem.targets.observed
-        )
+        def inverse(one: DiagonalCurvature) -> Array:
+            return one.roots[:, None] * inverse_of(one.matrix, None) * one.roots
+
+        self.problem, self.chances = problem, chances
+        self.inverses = self.each(inverse)
+        summed, observed = self.inverses.sum(0), problem.targets.observed
+        self.matrix = masked_covariance(lambda i, j: summed[i, j], len(summed), observed)
+        self.scale = hide(diagonal(summed), observed, 1)
+
+    def each(self, read: Callable[[DiagonalCurvature], Any]) -> Any:
+        return jax.vmap(lambda pi: read(DiagonalCurvature(self.problem, pi)))(self.chances)
+
+    def coupling(self) -> Observation:
+        return Observation(Cholesky.of(self.matrix, self.scale), self.problem.targets.observed)
 
     def solve(self, g: Array) -> Array:
         apart = jax.vmap(inner)(multiply(self.problem.gram, g), self.inverses)
-        return g - apart + inner(self.coupling.weights(apart.sum(0)), self.inverses)
+        pull = hide(apart.sum(0), self.problem.targets.observed)
+        return g - apart + inner(Cholesky.unchecked(self.matrix).solve(pull), self.inverses)
 
     def log_det(self) -> Array:
-        return (
-            jax.vmap(lambda o: o.factor.log_det())(self.each).sum() + self.coupling.factor.log_det()
-        )
+        return self.each(DiagonalCurvature.log_det).sum() + log_det_of(self.matrix, self.scale)
 
 
 def curvature_at(link: Link, problem: LatentProblem, f: Array) -> Any:
@@ -110,8 +116,9 @@ def find_mode(link: Link, problem: LatentProblem) -> tuple[Array, Array]:
             move = multiply(problem.gram, step)
             return (step, move), jnp.max(abs(move) / (abs(f) + unit), initial=0)
 
-        start = jnp.zeros_like(problem.mean), problem.mean
-        return ascend(lambda state: log_joint(link, problem, *state), propose, start)
+        start, a = (jnp.zeros_like(problem.mean), problem.mean), problem.guess
+        guess = None if a is None else (a, problem.mean + multiply(problem.gram, a))
+        return ascend(lambda state: log_joint(link, problem, *state), propose, start, guess)
 
     def latent(problem: LatentProblem, a: Array, f: Array) -> Array:
         return with_value(f, problem.mean + multiply(problem.gram, a))

@@ -20,7 +20,7 @@ from gaussjax._linalg import (
     diagonal,
     dot,
     lanes,
-    log_det_and_quadratic,
+    log_det_of,
     matmul,
     take,
 )
@@ -121,8 +121,7 @@ class Equations(Pytree):
         remaining = (-coupling.gram()).at[columns[:, :, None], columns[:, None]].add(products)
         matrix = self.relate(self.relate(remaining).T) + jnp.eye(size, dtype=design.dtype)
         triangle, scale = assemble(lambda i, j: matrix[i, j], size), diagonal(matrix)
-        zero = jnp.zeros_like(scale)
-        log_det += log_det_and_quadratic(triangle, scale, zero, zero)[0]
+        log_det += log_det_of(triangle, scale)
         factor = Cholesky(Cholesky.unchecked(triangle).lower, ~jnp.isnan(log_det))
         return self.replace(coupling=coupling, factor=factor), log_det, triangle
 

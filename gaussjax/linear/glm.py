@@ -202,14 +202,12 @@ class _Whitened(NamedTuple):
             return self.log_joint(link, *state)
 
         z = jnp.zeros_like(self.mean)
-        start = z, self.latent(z)
+        start, guess = (z, self.latent(z)), None
         if len(self.X) > max(_WARM_START_ABOVE, 500 * len(z)):
             X, targets = jax.tree.map(lambda a: a[::16], (self.X, self.targets))
             z = self._replace(X=X, targets=targets).search(link)
-            warm = z, self.latent(z)
-            better = objective(warm) > objective(start)
-            start = jax.tree.map(lambda a, b: jnp.where(better, a, b), warm, start)
-        return ascend(objective, propose, start)[0]
+            guess = z, self.latent(z)
+        return ascend(objective, propose, start, guess)[0]
 
 
 def _mode(glm: BayesianGLM, X: Array, targets: Targets) -> tuple[_Whitened, Array, Array]:
