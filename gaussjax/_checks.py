@@ -223,7 +223,13 @@ def poison(value: Any, valid: Array | bool | None) -> Any:
     """`value` where `valid`, else NaN. Unlike `where`, a product spoils the gradient too."""
     if valid is None or valid is True:
         return value
-    return jax.tree.map(lambda x: x * jnp.where(valid, 1, jnp.nan).astype(x.dtype), value)
+
+    def spoiled(x: Array) -> Array:
+        # XLA turns a product with a converted boolean into a selection, which would keep a 0.
+        factor = jnp.where(valid, 1, jnp.nan).astype(x.dtype)
+        return x * factor + (factor - 1)
+
+    return jax.tree.map(spoiled, value)
 
 
 def flagged(

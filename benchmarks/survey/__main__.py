@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import gaussjax as gj
 from benchmarks.harness import disagreement, timed
 from benchmarks.survey import adapters, families, gaussians, models  # noqa: F401 (they fill CALLS)
-from benchmarks.survey.case import CALLS, Case
+from benchmarks.survey.case import CALLS, Case, numbers
 
 
 class Setting(NamedTuple):
@@ -44,15 +43,6 @@ COMPILED = []
 jax.monitoring.register_event_duration_secs_listener(
     lambda event, *_, **__: event.endswith("backend_compile_duration") and COMPILED.append(event)
 )
-
-
-def numbers(result):
-    def is_mvn(node):
-        return isinstance(node, gj.MVN)
-
-    nodes = jax.tree.leaves(result, is_mvn)
-    parts = jax.tree.leaves([(n.mean, n.structure.matrix) if is_mvn(n) else n for n in nodes])
-    return [x for x in parts if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
 def through(setting, function, *arguments):

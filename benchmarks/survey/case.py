@@ -3,7 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+import gaussjax as gj
 
 
 class Call(NamedTuple):
@@ -24,6 +27,17 @@ CALLS: dict[str, Call] = {}
 
 def surveyed(name, sizes, masks=False, interfaces=None, compared=True):
     return lambda make: CALLS.setdefault(name, Call(make, sizes, masks, interfaces, compared)).make
+
+
+def numbers(result):
+    """The floating-point arrays of a result."""
+
+    def is_mvn(node):
+        return isinstance(node, gj.MVN)
+
+    nodes = jax.tree.leaves(result, is_mvn)
+    parts = jax.tree.leaves([(n.mean, n.structure.matrix) if is_mvn(n) else n for n in nodes])
+    return [x for x in parts if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
 class Case:

@@ -105,16 +105,22 @@ def on_posterior(name, ours, textbook, **options):
         return (ours, Z, post), textbook and (textbook, Z, jax.jit(factorised)(theta, *data))
 
 
-def left_out(_, fit):
-    return 1 / jnp.diag(cho_solve((fit[3], True), jnp.eye(len(fit[3]), dtype=fit[3].dtype)))
+@surveyed("GP.leave_one_out", SIZES, masks=True)
+def _(c):
+    def ours(gp, *data):
+        return gp.condition(*data).leave_one_out().variance
+
+    def textbook(*data):
+        lower = factorised(*data)[3]
+        return 1 / jnp.diag(cho_solve((lower, True), jnp.eye(len(lower), dtype=lower.dtype)))
+
+    theta, kernel, data = regression(c)
+    return (ours, gj.GP(kernel, theta[2]), *data), (textbook, theta, *data)
 
 
 NO_GRADIENT = {"interfaces": ("eager", "jit", "vmap")}
 on_posterior("predict", predict, predicted)
 on_posterior("joint", lambda Z, post: post.joint(Z), lambda *a: predicted(*a, joint=True))
-on_posterior(
-    "leave_one_out", lambda _, post: post.leave_one_out().variance, left_out, **NO_GRADIENT
-)
 on_posterior(
     "update",
     lambda Z, post: post.update(Z, Z[:, 0]).weights,

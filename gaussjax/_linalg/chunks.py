@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from gaussjax._checks import is_traced
+from gaussjax._linalg.batch_rule import with_batch_rule
 from gaussjax._linalg.products import UNROLL
 from gaussjax._sharding import by_rows
 
@@ -191,36 +193,46 @@ def few_at_a_time(
 
     Where an enclosing `vmap` varies `shared`, a CPU takes as many members at a time as its
     cache holds, and a large batch runs the equivalent `unrolled` instead. The first result must
-    depend on `shared` alone. Derivatives are those of the plain call.
+    depend on `shared` alone. The derivative of a batch goes a few at a time too, not unrolled.
     """
-    # A user's function may close over traced values, which a custom rule must see as arguments.
-    converted, hoisted = jax.closure_convert(function, shared, own)
-    plain = jax.jit(lambda first, own: converted(first[0], own, *first[1]))
-    chunked = custom_vmap(plain)
+    # A user's function may close over traced values, which the rule must see as arguments.
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, own)
 
-    @chunked.def_vmap
-    def rule(count: int, batched: list[Any], *args: Any) -> tuple[tuple[S, T], Any]:
-        shared_varies = any(jax.tree.leaves(batched[0]))
-        fast = unrolled if shared_varies and count >= LARGE_BATCH and not hoisted else None
+    @jax.jit
+    def plain(first: Any, own: Any) -> tuple[S, T]:
+        results = jax.core.eval_jaxpr(traced.jaxpr, first[1], *jax.tree.leaves((first[0], own)))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-        def member(first: Any, own: Any) -> tuple[S, T]:
-            return fast(first[0], own) if fast else plain(first, own)
+    def rule(count: int, batched: Any, args: Any) -> tuple[tuple[S, T], Any]:
+        if not any(jax.tree.leaves(batched[0])):
+            return _map_members(plain, args, batched, count, (None, 0)), (False, True)
 
-        most = max(1, CPU_ENTRIES // max(1, entries)) if shared_varies and not fast else count
-        results = _map_members(
-            member, args, batched, most, out_axes=(0 if shared_varies else None, 0)
-        )
-        return results, jax.tree.broadcast((shared_varies, True), results)
+        def in_chunks(*args: Any) -> tuple[S, T]:
+            return _map_members(plain, args, batched, max(1, CPU_ENTRIES // max(1, entries)))
 
-    differentiable = jax.custom_jvp(chunked)
+        if unrolled is None or count < LARGE_BATCH or any(map(is_traced, traced.consts)):
+            return in_chunks(*args), True
 
-    @differentiable.defjvp
-    def plain_jvp(primals: Any, tangents: Any) -> Any:
-        (first, second), result_tangents = jax.jvp(plain, primals, tangents)
-        # JAX needs a rule's results to vary along the same `vmap`s as the function's.
-        return (_varying_with(primals[0], first), _varying_with(primals, second)), result_tangents
+        @jax.custom_jvp
+        def fast(*args: Any) -> tuple[S, T]:
+            return _map_members(lambda first, own: unrolled(first[0], own), args, batched, count)
 
-    return differentiable((shared, hoisted), own)
+        @fast.defjvp
+        def fast_jvp(primals: Any, tangents: Any) -> Any:
+            (first, second), changes = jax.jvp(in_chunks, primals, tangents)
+            # JAX needs a rule's results to vary along the same `vmap`s as the function's.
+            return (_varying_with(primals[0], first), _varying_with(primals, second)), changes
+
+        return fast(*args), True
+
+    return with_batch_rule(plain, rule, (shared, traced.consts), own)
+
+
+def in_cache(function: Callable[[Any, Any], T], shared: Any, own: Any, size: int) -> T:
+    """`few_at_a_time`, for work on one matrix of this `size` that `shared` determines."""
+    if size <= UNROLL or size**2 > CPU_ENTRIES:
+        return function(shared, own)
+    return few_at_a_time(lambda *args: (None, function(*args)), shared, own, size**2)[1]
 
 
 @custom_vmap

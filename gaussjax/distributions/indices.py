@@ -1,5 +1,6 @@
 """Choosing coordinates of a vector."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -60,6 +61,18 @@ class Partition(NamedTuple):
 
 
 def as_partition(name: str, indices: Any, dim: int) -> Partition:
+    if dim <= 256 and isinstance(indices, list | tuple) and all(type(i) is int for i in indices):
+        return _remembered(name, tuple(indices), dim)
+    return _partition(name, indices, dim)
+
+
+@functools.lru_cache(256)
+def _remembered(name: str, indices: tuple[int, ...], dim: int) -> Partition:
+    # Checking a list takes as long as conditioning a small Gaussian.
+    return _partition(name, indices, dim)
+
+
+def _partition(name: str, indices: Any, dim: int) -> Partition:
     chosen = _as_indices(name, indices, dim)
     if isinstance(chosen, np.ndarray):
         free = np.ones(dim, bool)

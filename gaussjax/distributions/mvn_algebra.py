@@ -13,11 +13,12 @@ from jax import Array
 from gaussjax._batching import lifted
 from gaussjax._checks import poison
 from gaussjax._conditioning import DensityTerms, Mask, log_density, residual
-from gaussjax._linalg import all_finite, check_fits, diagonal, inner, symmetrised, take
+from gaussjax._linalg import all_finite, check_fits, diagonal, in_cache, inner, symmetrised, take
 from gaussjax._pytree import astype
 from gaussjax._special import non_negative, safe_sqrt
 from gaussjax.covariances import Covariance, operations
 from gaussjax.covariances.conditional import conditional_moments
+from gaussjax.covariances.full import SymmetricMatrix
 from gaussjax.distributions.indices import Partition
 
 if TYPE_CHECKING:
@@ -59,7 +60,13 @@ def precision(p: "MVN") -> Array:
 def _density_terms(p: "MVN", x: Array, observed: Mask) -> DensityTerms:
     @lifted(mean=1, x=1, observed=1)
     def terms(covariance: Covariance, mean: Array, x: Array, observed: Mask) -> DensityTerms:
-        return covariance._density_terms(x, mean, observed)
+        size = covariance.dim * isinstance(covariance, SymmetricMatrix)
+        return in_cache(
+            lambda shared, own: shared[0]._density_terms(*own, shared[1]),
+            (covariance, observed),
+            (x, mean),
+            size,
+        )
 
     return terms(*_parts(p, x), x, observed)
 

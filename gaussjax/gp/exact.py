@@ -9,7 +9,7 @@ from gaussjax._batching import lifted
 from gaussjax._checks import NON_NEGATIVE, REAL, ArrayLike, flagged
 from gaussjax._conditioning import Mask, Observation, density_terms, hide_points, log_density
 from gaussjax._flat import restricted_density_terms
-from gaussjax._linalg import tuned_for_batches
+from gaussjax._linalg import in_cache, tuned_for_batches
 from gaussjax._pytree import astype, field
 from gaussjax.gp.base import Mean, check_dense_fits
 from gaussjax.gp.posterior import GPPosterior
@@ -88,14 +88,20 @@ def _check_fits(gp: GP, X: Array, observed: Mask, y_variance: Array | None) -> N
 def _log_marginal_likelihood(
     gp: GP, X: Array, y: Array, observed: Mask, y_variance: Array | None
 ) -> Array:
-    @lifted(X=2, y=1, observed=1, y_variance=1)
-    def evidence(gp: GP, X: Array, y: Array, observed: Mask, y_variance: Array | None) -> Array:
+    def one(shared: Any, own: tuple[GP, Array]) -> Array:
+        (centred, X, observed, y_variance), (gp, y) = shared, own
         X = hide_points(X, observed)
-        covariance = gp._covariance_of(X, observed, y_variance)
+        entries, scale = centred._covariance_of(X, observed, y_variance)
         if isinstance(gp.mean, LinearTrend):
             design, residual = gp.mean._design(X, X), gp._residual(X, y, observed)
-            return log_density(*restricted_density_terms(*covariance, design, residual, observed))
-        return log_density(*density_terms(*covariance, y, gp._mean_at(X), observed))
+            return log_density(
+                *restricted_density_terms(entries, scale, design, residual, observed)
+            )
+        return log_density(*density_terms(entries, scale, y, gp._mean_at(X), observed))
+
+    @lifted(X=2, y=1, observed=1, y_variance=1)
+    def evidence(gp: GP, X: Array, y: Array, observed: Mask, y_variance: Array | None) -> Array:
+        return in_cache(one, (gp._without_mean(), X, observed, y_variance), (gp, y), len(X))
 
     _check_fits(gp, X, observed, y_variance)
     return evidence(astype(gp, X.dtype), X, y, observed, y_variance)

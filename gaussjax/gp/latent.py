@@ -153,11 +153,11 @@ def _at_mode(
         return read(problem, a, f, curvature_at(gp._link, problem, f)), None
 
     @lifted(X=2, targets=TARGET_RANKS, hint=1)
-    def in_cache(gp: LatentGP, X: Array, targets: Targets, hint: Any) -> Any:
+    def at_mode(gp: LatentGP, X: Array, targets: Targets, hint: Any) -> Any:
         entries = (gp.classes or 1) * len(X) ** 2
         return few_at_a_time(member, (gp, X, targets, hint), None, entries)[0]
 
-    return in_cache(gp, X, targets, hint)
+    return at_mode(gp, X, targets, hint)
 
 
 @flagged

@@ -25,7 +25,7 @@ from gaussjax.statespace.algebra import (
 )
 from gaussjax.statespace.initial import Initial, Start
 
-SEGMENT_FROM = 200
+SEGMENT_FROM = 400
 """Shorter series are filtered in one piece."""
 
 _RESPONSES_UP_TO = 128

@@ -492,3 +492,11 @@ def test_a_bad_member_under_a_trace_is_nan_alone(use):
     results = np.array(jax.jit(jax.vmap(jax.value_and_grad(use)))(jnp.array([0.5, -0.5])))
     assert np.isfinite(results[:, 0]).all()
     assert np.isnan(results[:, 1]).all()
+
+
+def test_a_bad_members_zeros_and_ones_are_nan_too():
+    def results(z):
+        draws = gj.Bernoulli(logit=z).sample(jax.random.key(0), (4,))
+        return draws, gj.Categorical(logits=z * np.ones(3)).sufficient_statistics(0)
+
+    assert all_nan(jax.jit(results)(np.nan))

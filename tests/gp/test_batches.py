@@ -7,7 +7,7 @@ import pytest
 
 import gaussjax as gj
 from gaussjax.kernels import RBF
-from tests.helpers import all_nan, close, dense_gp, member, shaped, stack
+from tests.helpers import all_nan, close, dense_gp, member, shaped, stack, working_memory
 
 GP = gj.GP(RBF(), 0.1)
 
@@ -161,3 +161,19 @@ def test_a_traced_bad_test_point_is_nan_alone():
     targets = jax.jit(posterior.predict)(jnp.array([0.5, jnp.inf]))
     close(member(targets, 0), member(posterior.predict([0.5]), 0))
     assert all_nan(member(targets, 1))
+
+
+def test_the_gradient_of_a_batch_goes_a_few_members_at_a_time(rng):
+    def total(lengthscale, X, y):
+        return gj.GP(gj.kernels.RBF(lengthscale), 0.1).log_marginal_likelihood(X, y).sum()
+
+    X, y = rng.normal(size=(331, 30, 2)), rng.normal(size=(331, 30))
+    above, below = (
+        sum(dense_gp(*data, X[0], 0.7 + step)[0] for data in zip(X, y, strict=True))
+        for step in (1e-6, -1e-6)
+    )
+    expected = (above + below) / 2, (above - below) / 2e-6
+    close(jax.jit(jax.value_and_grad(total))(0.7, X, y), expected, 1e-7)
+    if jax.default_backend() == "cpu":
+        shapes = shaped(), shaped(50_000, 30, 2), shaped(50_000, 30)
+        assert working_memory(jax.grad(total), *shapes) < 50_000 * 30**2 * 8 / 4

@@ -15,7 +15,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("name", "count"), [("5/2", 230), ("combined", 20)])
+@pytest.mark.parametrize(("name", "count"), [("5/2", 430), ("combined", 20)])
 def test_unsorted_repeated_masked_times_far_from_zero(name, count, rng):
     X, y = np.round(rng.uniform(0, 30, count) * 8) / 8, rng.normal(size=count)
     known, seen = rng.uniform(size=count), rng.uniform(size=count) < 0.8

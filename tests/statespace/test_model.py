@@ -78,9 +78,9 @@ def check_against_dense(ssm, y, mask):
 @pytest.mark.parametrize(
     ("steps", "size", "sensors", "flat", "varying"),
     [
-        (211, 3, 2, 1, True),
-        pytest.param(199, 2, 3, 0, True, marks=pytest.mark.exhaustive),
-        pytest.param(200, 9, 1, 0, False, marks=pytest.mark.broad),
+        (411, 3, 2, 1, True),
+        pytest.param(399, 2, 3, 0, True, marks=pytest.mark.exhaustive),
+        pytest.param(400, 9, 1, 0, False, marks=pytest.mark.broad),
     ],
 )
 def test_random_models(steps, size, sensors, flat, varying, rng):
@@ -91,18 +91,24 @@ def test_random_models(steps, size, sensors, flat, varying, rng):
     check_against_dense(ssm, y, rng.uniform(size=y.shape) < 0.7 if varying else None)
 
 
+def test_the_masked_likelihood_of_many_states_in_segments(rng):
+    ssm, y = random_model(rng, 401, 9, 2, 0, False), rng.normal(size=(401, 2))
+    seen = rng.uniform(size=y.shape) < 0.3
+    close(ssm.log_marginal_likelihood(y, seen), dense(ssm, y, seen)[0])
+
+
 @pytest.mark.parametrize(("Q", "R"), [([0, 1], 0), ([0, 0], 1), ([1, 1e-3], 1e-12)])
 def test_zero_noise(Q, R, rng):
     turn = [[0.9, 0.4], [-0.4, 0.9]]
     parts = gj.LinearGaussian(turn, np.diag(Q)), gj.LinearGaussian([[1, 0]], R)
     check_against_dense(
-        gj.StateSpace(gj.MVN([1, 0], np.eye(2)), *parts), rng.normal(size=(203, 1)), None
+        gj.StateSpace(gj.MVN([1, 0], np.eye(2)), *parts), rng.normal(size=(403, 1)), None
     )
 
 
 @pytest.mark.broad
 def test_derivatives_across_segments_at_zero_covariances(rng):
-    y = rng.normal(size=(203, 1))
+    y = rng.normal(size=(403, 1))
 
     def evidence(values):
         # The squares keep the variances valid on both sides, and put their slopes in the Hessian.
@@ -118,12 +124,12 @@ def test_derivatives_across_segments_at_zero_covariances(rng):
 
 def test_float32_series_far_from_zero_in_a_batch_with_a_bad_one(rng):
     walk = gj.LinearGaussian([[1]], 1)
-    ssm, y = gj.StateSpace(gj.Flat(1), walk, walk), np.round(rng.normal(size=300).cumsum() * 8) / 8
+    ssm, y = gj.StateSpace(gj.Flat(1), walk, walk), np.round(rng.normal(size=500).cumsum() * 8) / 8
     batch = np.stack([y, y + 3e4, y * np.nan]).astype(np.float32)
     evidence = jax.jit(ssm.log_marginal_likelihood)(batch[..., None])
-    changes = 3 * np.eye(299) - np.eye(299, k=1) - np.eye(299, k=-1)
+    changes = 3 * np.eye(499) - np.eye(499, k=1) - np.eye(499, k=-1)
     quadratic = np.diff(y) @ np.linalg.solve(changes, np.diff(y))
-    expected = -(np.linalg.slogdet(changes)[1] + quadratic + 300 * np.log(2 * np.pi)) / 2
+    expected = -(np.linalg.slogdet(changes)[1] + quadratic + 500 * np.log(2 * np.pi)) / 2
     close(evidence[:2], [expected] * 2, 1e-4)
     assert all_nan(evidence[2])
 
