@@ -8,7 +8,7 @@ TESTS ?= -m 'not exhaustive'
 # Where set, these hold OpenBLAS, and so the peers, to old processor features.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint docs bench accelerator
+.PHONY: demo test lint docs bench survey accelerator
 
 demo: $(VENV)/installed
 	mkdir -p build
@@ -29,6 +29,9 @@ docs: $(VENV)/installed
 
 bench: $(BENCH_VENV)/installed
 	$(FULL_SPEED) $(BENCH_VENV)/bin/python -m benchmarks '$(ROWS)'
+
+survey: $(BENCH_VENV)/installed
+	$(FULL_SPEED) $(BENCH_VENV)/bin/python -m benchmarks.survey '$(ROWS)'
 
 # Installs nothing: it uses the JAX, pytest and peers that $(PYTHON) already has.
 accelerator: export XLA_PYTHON_CLIENT_PREALLOCATE = false

@@ -23,6 +23,7 @@ nav:
   - architecture.md
   - reference.md
 markdown_extensions: [pymdownx.superfences]
+hooks: [docs/render_math.py]
 exclude_docs: "*.py"
 plugins:
   - search

@@ -14,20 +14,14 @@ from gaussjax._linalg.cholesky import (
     weighted_plus_identity,
     with_diagonal,
 )
-from gaussjax._linalg.chunks import (
-    any_member,
-    few_at_a_time,
-    in_cache,
-    map_chunks,
-    map_rows,
-    sum_rows,
-)
+from gaussjax._linalg.chunks import map_chunks, map_rows, sum_rows
 from gaussjax._linalg.dense import solve
 from gaussjax._linalg.densities import log_det_and_quadratic, log_det_of
 from gaussjax._linalg.device import check_fits, tuned_for_cpu
 from gaussjax._linalg.distances import squared_distances
 from gaussjax._linalg.elimination import eliminate
 from gaussjax._linalg.least_squares import null_space, orthonormalise
+from gaussjax._linalg.members import any_member, few_at_a_time, in_cache
 from gaussjax._linalg.products import (
     UNROLL,
     add_up,

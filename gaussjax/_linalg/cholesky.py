@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from gaussjax._checks import poison
 from gaussjax._linalg import columns, halves
-from gaussjax._linalg.chunks import any_member, few_at_a_time
 from gaussjax._linalg.device import tuned_for_cpu
+from gaussjax._linalg.members import any_member, few_at_a_time
 from gaussjax._linalg.products import UNROLL, add_up, diagonal, dot, matmul, total
 from gaussjax._pytree import Pytree
 

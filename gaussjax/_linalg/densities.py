@@ -8,7 +8,7 @@ from jax import Array
 
 from gaussjax._checks import poison
 from gaussjax._linalg.cholesky import Cholesky, Triangle, quadratic_form
-from gaussjax._linalg.chunks import for_many_points
+from gaussjax._linalg.members import for_many_points
 from gaussjax._linalg.products import UNROLL, add_up, all_finite, dot, inner
 
 # The columns of one product with L⁻¹. Narrower skips more zeros but copies more.

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, core, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import get_abstract_mesh
 
 from gaussjax._linalg.products import add_up
 
@@ -19,6 +20,8 @@ _product = Primitive("lane_product")
 
 def small_product(a: Array, b: Array) -> Array:
     """Σₖ a[..., i, k, :] b[..., k, j, :]. The other axes broadcast, and the types must agree."""
+    if get_abstract_mesh().manual_axes:  # The primitive does not track what varies over devices.
+        return _written_out(a, b)
     return _product.bind(a, b)
 
 

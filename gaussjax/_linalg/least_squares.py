@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from gaussjax._checks import poison
 from gaussjax._linalg.cholesky import Cholesky, rounding_level
-from gaussjax._linalg.chunks import any_member
+from gaussjax._linalg.members import any_member
 from gaussjax._linalg.products import diagonal, matmul, total
 from gaussjax._linalg.qr import orthogonalise
 from gaussjax._linalg.updates import from_upper

@@ -14,7 +14,7 @@ from jax import Array, lax
 from gaussjax._checks import poison
 from gaussjax._linalg import dense, halves
 from gaussjax._linalg.cholesky import Cholesky, Entries, assemble, rounding_level, with_diagonal
-from gaussjax._linalg.chunks import any_member
+from gaussjax._linalg.members import any_member
 from gaussjax._linalg.products import diagonal, matmul, take
 
 # A coordinate counts as determined once its remaining variance is this many rounding levels.

@@ -59,30 +59,37 @@ def with_prior(span: Span, shift: Array, added: Array, unknown: Array) -> tuple[
 def filtered(series: Series, initial: Initial, of_data: bool = False) -> Estimate:
     """Each state given the data up to it, with time first; `of_data`, an observation of it."""
 
-    def fold_in_prior(span: Span, f: Affine) -> tuple[Span, Any]:
+    def fold_in_prior(span: Span, f: Affine) -> tuple[Any, Any]:
         start = Start.given(initial, span)
         shift, added, unknown = start.effect(span.slope, span.covariance)
-        folded = with_prior(span, shift, added, unknown)[0]
+        folded, safe = with_prior(span, shift, added, unknown)
         if of_data:
             shift, added, unknown = start.effect(span.slope, span.covariance, f.matrix)
             span = predict(span, f)
-        return folded, (span.mean + shift, span.covariance + added, unknown)
+        return (folded, safe.all()), (span.mean + shift, span.covariance + added, unknown)
 
-    def as_it_is(span: Span, f: Affine) -> tuple[Span, Any]:
+    def as_it_is(span: Span, f: Affine) -> tuple[Any, Any]:
         shown = predict(span, f) if of_data else span
-        return span, (shown.mean, shown.covariance, jnp.zeros(shown.mean.shape, bool))
+        return (span, jnp.array(True)), (
+            shown.mean,
+            shown.covariance,
+            jnp.zeros(shown.mean.shape, bool),
+        )
 
-    def step(before: Span, inputs: Any) -> tuple[Span, Estimate]:
-        f, y, observed, g = series.step(inputs)
+    def step(carry: tuple[Span, Array], inputs: Any) -> tuple[Any, Estimate]:
+        (before, absorbed), (f, y, observed, g) = carry, series.step(inputs)
         span = observe(before, f, y, observed)[0]
-        is_open = any_member(jnp.any(lax.stop_gradient(before.slope) != 0))
-        span, (mean, covariance, unknown) = lax.cond(is_open, fold_in_prior, as_it_is, span, f)
+        (span, absorbed), (mean, covariance, unknown) = lax.cond(
+            any_member(~absorbed), fold_in_prior, as_it_is, span, f
+        )
         magnitude = lanes.diagonal((predict(before, f) if of_data else before).covariance)
-        return predict(span, g), Estimate.of(mean, covariance, magnitude, unknown)
+        return (predict(span, g), absorbed), Estimate.of(mean, covariance, magnitude, unknown)
+
+    def run(start: Span | None, inputs: Any) -> Estimate | None:
+        return start and lax.scan(step, (start, jnp.array(False)), inputs)[1]
 
     plan = Plan.of(series, shared=False)
-    pieces = zip(_true_starts(series, initial, plan)[:2], plan.split(series.inputs), strict=True)
-    return plan.merge(*(start and lax.scan(step, start, inputs)[1] for start, inputs in pieces))
+    return plan.merge(*map(run, _true_starts(series, initial, plan)[:2], plan.split(series.inputs)))
 
 
 Reader = Callable[[Any, Span, Message, Innovation], Any]

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from scipy import stats
 
 import gaussjax as gj
-from tests.helpers import close, member, stack
+from tests.helpers import all_nan, close, member, stack
 
 KEY = jax.random.key(0)
 W, V = np.array([[2, 0.5], [0.5, 1]]), np.array([[1, -0.2], [-0.2, 1.5]])

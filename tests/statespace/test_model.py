@@ -216,3 +216,14 @@ LEVEL = gj.StateSpace(gj.Flat(1), WALK, WALK)
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_vague_start_reaches_the_slope_in_a_transition_of_zero():
+    def predicted(rate):
+        sees = gj.LinearGaussian([[1]], 1e6)
+        ssm = gj.StateSpace(gj.Flat(1), gj.LinearGaussian([[rate]], 1), sees)
+        y, seen = np.array([5.0, 0]), np.array([True, False])
+        online = ssm.step(ssm.step(None, y[0]), y[1], seen[1]).state.mean[0]
+        return ssm.filter(y, seen).mean[1, 0], online
+
+    close(jax.jit(jax.jacfwd(predicted))(0.0), (5.0, 5.0))
