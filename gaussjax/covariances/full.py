@@ -44,6 +44,9 @@ from gaussjax.covariances.base import Covariance, Shift
 # Above this many entries, a compiled check repays its compilation.
 _CHECK_COMPILED_ABOVE = 2**17
 
+HARMLESS_LOSS = 16
+"""A matrix computed from variances up to this many times its own needs no repair."""
+
 
 class SymmetricMatrix(Covariance):
     """A structure held as one symmetric positive semidefinite array.
@@ -208,7 +211,7 @@ class Full(SymmetricMatrix):
     def _repaired(self) -> Self:
         # Only the value changes, so that derivatives need not pass through the root.
         fixed = lax.stop_gradient(self)
-        lost_digits = jnp.any(fixed._magnitude > 16 * diagonal(fixed.matrix))
+        lost_digits = jnp.any(fixed._magnitude > HARMLESS_LOSS * diagonal(fixed.matrix))
 
         def correction() -> Array:
             rows = fixed._root().rows

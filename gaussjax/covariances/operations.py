@@ -9,7 +9,7 @@ from gaussjax._linalg import inner, is_semidefinite, matmul, symmetrised
 from gaussjax._pytree import in_domain
 from gaussjax.covariances.base import Covariance
 from gaussjax.covariances.diagonal import Diagonal, Independent, Isotropic
-from gaussjax.covariances.full import Full
+from gaussjax.covariances.full import HARMLESS_LOSS, Full
 from gaussjax.covariances.low_rank import Latent, LowRank
 from gaussjax.covariances.precision import Precision
 from gaussjax.covariances.semidefinite import Semidefinite
@@ -30,14 +30,17 @@ def _matrix(covariance: Covariance) -> Array:
     return poison(matrix, in_domain(covariance))
 
 
-def checked_matrix(covariance: Covariance) -> Array:
-    """A dense covariance, NaN unless valid, for a use that does not factorise it."""
+def checked_matrix(covariance: Covariance, slack: float = 1) -> Array:
+    """A dense covariance, NaN unless valid, for a use that does not factorise it.
+
+    Its rounding errors may be `slack` times what it says.
+    """
     matrix = _matrix(covariance)
     if isinstance(covariance, Independent):
         return matrix
     fixed = lax.stop_gradient(matrix)
     scale = covariance._scale() if isinstance(covariance, Full) else jnp.diagonal(fixed)
-    return poison(symmetrised(matrix), is_semidefinite(fixed, scale))
+    return poison(symmetrised(matrix), is_semidefinite(fixed, slack * scale))
 
 
 def square_root(covariance: Covariance, dtype: jnp.dtype) -> Array:
@@ -79,9 +82,11 @@ def _dense_image(prior: Covariance, matrix: Array | None, noise: Covariance | No
         image, magnitude = inner(image, matrix), inner(magnitude, matrix**2)
     image = symmetrised(image)
     if noise is not None:
-        # A sum can be definite although a part is not.
-        valid = is_semidefinite(*lax.stop_gradient((image, prior.dim * magnitude)))
-        image = poison(image, valid) + checked_matrix(noise)
+        # A sum can be definite although a part is not. The other structures are valid or NaN.
+        if not isinstance(prior, Independent | LowRank | Precision):
+            scale = HARMLESS_LOSS * prior.dim * magnitude
+            image = poison(image, is_semidefinite(*lax.stop_gradient((image, scale))))
+        image += checked_matrix(noise, slack=HARMLESS_LOSS)
         magnitude = magnitude + noise._typical_variances()
     return _dense_type(prior, noise)._derived(image, magnitude)
 

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gaussjax._checks import poison
 from gaussjax._conditioning import hide
 from gaussjax._flat import FlatPrior
 from gaussjax._linalg import from_upper, lanes, rounding_level, take
@@ -76,7 +75,8 @@ class Initial(NamedTuple):
 class Start(NamedTuple):
     """δ given the data of a span, and their density's terms with δ integrated out.
 
-    The data say nothing of flat δ along the non-zero columns of `unknown`.
+    The data say nothing of flat δ along the non-zero columns of `unknown`. If there are any,
+    the terms mean nothing.
     """
 
     mean: Array
@@ -109,7 +109,7 @@ class Start(NamedTuple):
             delta = predict(
                 delta, Affine(slope, product(known, target[:flat]), outer(known, known))
             )
-            log_det = log_det + poison(flat_log_det, kept[:flat].all(0))
+            log_det = log_det + flat_log_det
 
         back = jnp.argsort(order)
         covariance = lanes.symmetrised(take(take(delta.covariance, back), back, 1))

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gaussjax._checks import poison
 from gaussjax._linalg import UNROLL, dot, few_at_a_time, inner, lanes, tuned_for_cpu
 from gaussjax.statespace.algebra import (
     Span,
@@ -220,7 +221,7 @@ def _attempt(spans: Span, initial: Initial, steps: int) -> _Attempt:
     quadratic, allowed = start.quadratic.sum(), 1000 if spans.mean.dtype == jnp.float64 else 4
     ends = prefixes.mean + lanes.product(prefixes.slope, start.mean)
     return _Attempt(
-        (start.log_det.sum(), quadratic),
+        (poison(start.log_det.sum(), jnp.all(start.unknown == 0)), quadratic),
         spans.quadratic.sum() > allowed * (quadratic + steps),
         jnp.concatenate([spans.start_mean[..., :1] + start.mean, ends[..., :-1]], -1),
     )

@@ -227,3 +227,19 @@ def test_a_vague_start_reaches_the_slope_in_a_transition_of_zero():
         return ssm.filter(y, seen).mean[1, 0], online
 
     close(jax.jit(jax.jacfwd(predicted))(0.0), (5.0, 5.0))
+
+
+def test_steps_differentiate_from_before_the_start_is_identified_to_after_it_is_absorbed(rng):
+    def model(noise):
+        moves, sees = gj.LinearGaussian([[1, 1], [0, 1]], 0.5), gj.LinearGaussian([[1, 0]], noise)
+        return gj.StateSpace(gj.Flat(2, gj.MVN(0, gj.Isotropic(1, 0))), moves, sees)
+
+    def online(noise):
+        ssm = model(noise)
+        last, _ = jax.lax.scan(lambda b, x: (ssm.step(b, x), None), ssm.step(None, y[0]), y[1:])
+        return last.log_marginal_likelihood
+
+    y = rng.normal(size=(8, 1))
+    above, below = (dense(model(2 + step), y, y == y)[0] for step in (1e-5, -1e-5))
+    expected = (above + below) / 2, (above - below) / 2e-5
+    close(jax.jit(jax.value_and_grad(online))(2.0), expected, 1e-7)
