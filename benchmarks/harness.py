@@ -1,6 +1,7 @@
 """Timing contenders in turn, after checking that their answers agree."""
 
 import importlib.util
+import re
 import resource
 import shutil
 import statistics
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -81,9 +83,9 @@ def timed(call):
 def _peak_bytes():
     if statistics := jax.local_devices()[0].memory_stats():
         return statistics["peak_bytes_in_use"]
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    if sys.platform == "linux":  # There, ru_maxrss starts from the parent's.
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 class Entrant:

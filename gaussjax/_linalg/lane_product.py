@@ -20,6 +20,8 @@ _product = Primitive("lane_product")
 
 def small_product(a: Array, b: Array) -> Array:
     """Σₖ a[..., i, k, :] b[..., k, j, :]. The other axes broadcast, and the types must agree."""
+    if a.size == 0 or b.size == 0:
+        return jnp.zeros_like(_result(a, b))
     if get_abstract_mesh().manual_axes:  # The primitive does not track what varies over devices.
         return _written_out(a, b)
     return _product.bind(a, b)

@@ -38,7 +38,7 @@ def diagonal(a: Array) -> Array:
 
 def product(a: Array, b: Array) -> Array:
     limit = UNROLL if a.shape[-1] == 1 else WIDEST
-    if len(b) and max(len(a), *b.shape[:2]) <= limit:
+    if max(len(a), *b.shape[:2]) <= limit:
         return small_product(a, b)
     if a.shape[-1] == 1:
         flat = jnp.matmul(
