@@ -80,12 +80,7 @@ def begin(point: Array, steepness: Any, earlier: Any = None) -> Descent:
 
 
 @jax.jit
-def advance(
-    state: Descent,
-    value: Array,
-    gradient: Array,
-    rules: Rules,
-) -> Descent:
+def advance(state: Descent, value: Array, gradient: Array, rules: Rules) -> Descent:
     """The next state, given the objective and its gradient at `state.trial`.
 
     It converges once the gain still expected, and the last one made, are below `tolerance`.
