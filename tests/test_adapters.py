@@ -26,7 +26,7 @@ from tests.helpers import close
         KernelRidge(),
         GPRegressor(optimize=False),
         pytest.param(GPRegressor(), marks=pytest.mark.exhaustive),
-        GPClassifier(optimize=False),
+        pytest.param(GPClassifier(optimize=False), marks=pytest.mark.exhaustive),
         pytest.param(GPClassifier(), marks=[pytest.mark.exhaustive, pytest.mark.timeout(900)]),
     ],
     ids=str,

@@ -24,12 +24,14 @@ def test_mauna_loa(tmp_path):
 
 
 @pytest.mark.broad
+@pytest.mark.exhaustive
 def test_nuts():
     samples = example("nuts").main(draws=100)
     assert np.median(samples["noise_variance"]) == pytest.approx(0.04, rel=0.5)
 
 
 @pytest.mark.broad
+@pytest.mark.exhaustive
 def test_deep_kernel():
     evidence, error = example("deep_kernel").main(steps=300)
     assert evidence > 30
@@ -37,6 +39,7 @@ def test_deep_kernel():
 
 
 @pytest.mark.broad
+@pytest.mark.exhaustive
 def test_classification(tmp_path):
     chances, rates = example("classification").main(tmp_path)
     assert [chances[place].argmax() for place in [(40, 15), (15, 25), (30, 55)]] == [0, 1, 2]

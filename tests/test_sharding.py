@@ -33,6 +33,7 @@ def test_sharded_arrays_stay_sharded_and_exchange_only_summaries():
     assert output_of(python("tests/sharded_checks.py", "Auto", "Explicit")).count("\n") == 12
 
 
+@pytest.mark.exhaustive
 def test_two_processes_find_what_one_does():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -152,6 +152,7 @@ def test_marginals_conditionals_and_regression(make, rng):
     )
 
 
+@pytest.mark.exhaustive
 def test_a_different_mask_for_each_row(make, rng):
     p, mean, covariance = gaussian(make, rng)
     x = np.where(OBSERVED, rng.normal(size=OBSERVED.shape), np.nan)
@@ -181,6 +182,7 @@ def test_a_different_mask_for_each_row(make, rng):
 
 @pytest.mark.parametrize("rows", [2, 9])
 @pytest.mark.broad
+@pytest.mark.exhaustive
 def test_linear_maps_of_the_prior(make, rows, rng):
     p, mean, covariance = gaussian(make, rng)
     A, b, y, noise = (

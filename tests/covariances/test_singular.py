@@ -48,7 +48,9 @@ def test_what_needs_an_inverse_says_so(call):
         call()
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.exhaustive)]
+)
 def test_a_smooth_prior_on_close_points(dtype):
     x = np.linspace(0, 2, 1000)
     gram = rbf(x, x)
@@ -82,7 +84,9 @@ def test_negative_eigenvalues_at_rounding_level_count_as_zero():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("size", "rank"), [(3, 2), (12, 11), (60, 20)])
+@pytest.mark.parametrize(
+    ("size", "rank"), [(3, 2), pytest.param(12, 11, marks=pytest.mark.exhaustive), (60, 20)]
+)
 def test_the_rank_does_not_depend_on_units(size, rank, dtype, rng):
     factors = rng.normal(size=(50, size, rank)) * 10 ** rng.uniform(-6, 6, (50, size, 1))
     p = gj.MVN(0, gj.Semidefinite((factors @ factors.mT).astype(dtype)))
