@@ -24,7 +24,7 @@ from tests.helpers import close
     "estimator",
     [
         KernelRidge(),
-        GPRegressor(optimize=False),
+        pytest.param(GPRegressor(optimize=False), marks=pytest.mark.exhaustive),
         pytest.param(GPRegressor(), marks=pytest.mark.exhaustive),
         pytest.param(GPClassifier(optimize=False), marks=pytest.mark.exhaustive),
         pytest.param(GPClassifier(), marks=[pytest.mark.exhaustive, pytest.mark.timeout(900)]),

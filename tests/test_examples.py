@@ -47,6 +47,7 @@ def test_classification(tmp_path):
 
 
 @pytest.mark.broad
+@pytest.mark.exhaustive
 def test_kalman(tmp_path):
     fitted, (raw_error, smoothed_error) = example("kalman").main(tmp_path)
     assert fitted.converged
@@ -60,6 +61,7 @@ def test_sleepstudy(tmp_path):
     assert (shrunk.std(0) < own.std(0)).all()
 
 
+@pytest.mark.exhaustive
 def test_bayesian_optimisation():
     assert example("bayesian_optimisation").main() == pytest.approx(0.757, abs=0.005)
 
